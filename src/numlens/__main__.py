@@ -1,0 +1,6 @@
+"""``python -m numlens``."""
+
+from numlens._cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""What all terminal output shares: its width, its colours, and the defusing of users' text."""
+
+import os
+import re
+import textwrap
+from typing import TextIO
+
+WIDTH = 80
+
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "cyan": 36}
+# Control characters but tab and newline, direction overrides, and lone surrogates.
+_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out each character that a terminal would obey and not show."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def wants_colour(stream: TextIO) -> bool:
+    """Whether to colour ``stream``: on a terminal, unless NO_COLOR or FORCE_COLOR decides."""
+    if os.environ.get("NO_COLOR"):
+        return False
+    if os.environ.get("FORCE_COLOR"):
+        return True
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def paint(text: str, style: str, colour: bool) -> str:
+    """``text`` in a style such as ``"bold red"``, or unchanged where ``colour`` is off."""
+    if not colour or not text:
+        return text
+    codes = ";".join(str(_STYLES[word]) for word in style.split())
+    return f"\x1b[{codes}m{text}\x1b[0m"
+
+
+def wrap(text: str, first: str = "", rest: str | None = None) -> str:
+    """Fold a paragraph to the width, after the prefix ``first``. Paths and flags stay whole."""
+    return textwrap.fill(
+        text,
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=" " * len(first) if rest is None else rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def highlighted(source: str) -> str:
+    """Python source with terminal colours, and no other change."""
+    from rich.color import ColorSystem
+    from rich.console import Console
+    from rich.syntax import Syntax
+
+    text = Syntax(source, "python", theme="ansi_dark").highlight(source)
+    return "".join(
+        part.style.render(part.text, color_system=ColorSystem.STANDARD) if part.style else part.text
+        for part in text.render(Console())
+    )
