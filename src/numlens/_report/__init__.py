@@ -1,5 +1,8 @@
-"""Findings, and their output formats."""
+"""Findings, the report that holds them, and its output formats."""
 
 from numlens._report.finding import Finding, Note
+from numlens._report.formats import FORMATS, render
+from numlens._report.report import Failure, Report
+from numlens._report.sources import Sources
 
-__all__ = ["Finding", "Note"]
+__all__ = ["FORMATS", "Failure", "Finding", "Note", "Report", "Sources", "render"]

@@ -15,6 +15,7 @@ class Note:
     message: str
     path: str | None = None
     line: int | None = None
+    cell: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,10 @@ class Finding:
     Lines and columns count from 1, columns count characters, and ``end_column`` is just past the
     last one. In a notebook, ``cell`` counts from 1 and lines count within it. A field that does not
     apply is None.
+
+    Only a run gives the last three fields: how many ``calls`` could vary, their ``impact`` (the
+    largest relative change that another summation order made), and the ``ranks`` of a distributed
+    run that saw it.
     """
 
     path: str
@@ -41,3 +46,6 @@ class Finding:
     deterministic_mode: DeterministicMode | None = None
     cell: int | None = None
     notes: tuple[Note, ...] = ()
+    calls: int | None = None
+    impact: float | None = None
+    ranks: tuple[int, ...] | None = None

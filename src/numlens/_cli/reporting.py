@@ -1,0 +1,38 @@
+"""What ``lint``, ``trace`` and ``replay`` share: ``--format``, and handing over a report."""
+
+from pathlib import Path
+
+import click
+
+from numlens._cli.output import CLEAN, FAILED, FOUND, deliver, in_colour, note
+from numlens._report import FORMATS, Report, render
+
+format_option = click.option(
+    "--format",
+    "format",
+    type=click.Choice(FORMATS),
+    default="text",
+    metavar="FORMAT",
+    help=f"One of {', '.join(FORMATS)}. The default is text.",
+)
+
+
+def hand_over(report: Report, format: str, output: Path | None) -> int:
+    """Deliver the report, tell its remarks and errors, and give the exit status."""
+    try:
+        deliver(render(report, format, colour=in_colour(output)), output)
+    finally:
+        tell(report)
+    return status(report)
+
+
+def tell(report: Report) -> None:
+    """Say on standard error what the report holds beside its findings."""
+    for remark in report.remarks:
+        note(remark)
+    for error in report.errors:
+        note(f"{error.path}: {error.message}", label="error")
+
+
+def status(report: Report) -> int:
+    return FAILED if report.errors else FOUND if report.findings else CLEAN
