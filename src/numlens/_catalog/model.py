@@ -1,0 +1,104 @@
+"""The catalog's entries, typed. ``operations/README.md`` says what each field means."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from numlens._catalog.versions import NEWEST, OLDEST, Version, show_version
+
+Evidence = Literal["observed", "code", "documented"]
+Mode = Literal["fixed", "raises", "unaffected"]
+Phase = Literal["forward", "backward", "both"]
+Test = bool | str | list[str]
+
+NEEDS = {
+    "float": "the values are floating-point",
+    "repeats": "an index repeats",
+    "differing": "the written values differ",
+    "float32": "the values are float32",
+    "threads": "the input is large enough for several threads",
+    "one-dimensional": "the scan covers the whole tensor",
+    "rank-3": "the input has three or more dimensions",
+    "rank-4": "the input has four or more dimensions",
+    "ties": "values are tied",
+    "sparse": "an operand is sparse",
+    "quantized": "the tensor is quantized",
+    "unwritten": "the memory is read before it is written",
+    "kernel": "PyTorch picks the kernel in question",
+}
+TESTS = {
+    "given": "is given",
+    "absent": "is not given",
+    "tensor": "is a tensor",
+    "not-one": "is not 1",
+    "length-2": "has 2 items",
+    "length-4": "has 4 items",
+    "length-6": "has 6 items",
+}
+
+
+class Signature(NamedTuple):
+    """As much of a call's parameters as conditions need. A method's first one is its tensor."""
+
+    positional: tuple[str, ...] = ()
+    keyword_only: tuple[str, ...] = ()
+    defaults: Mapping[str, object] = {}
+
+
+class Behaviour(NamedTuple):
+    """What an operation does in the releases ``since`` to ``until``, both included."""
+
+    since: Version
+    until: Version
+    varies: bool | None  # None: not settled.
+    mode: Mode | None  # Under deterministic mode. None: not verified.
+    evidence: Evidence
+    when: Mapping[str, Test]
+    needs: tuple[str, ...]
+    note: str
+
+    @property
+    def releases(self) -> str:
+        """The range in words."""
+        first, last = show_version(self.since), show_version(self.until)
+        if first == last:
+            return first
+        if self.until == NEWEST:
+            return "all releases" if self.since == OLDEST else f"from {first}"
+        return f"{first} to {last}"
+
+    @property
+    def conditions(self) -> list[str]:
+        """All that must hold for it to apply, in words."""
+        arguments = [f"{name} {_in_words(test)}" for name, test in self.when.items()]
+        return arguments + [NEEDS[need] for need in self.needs]
+
+
+class Operation(NamedTuple):
+    """One way in which PyTorch, or a library on top of it, can vary between runs."""
+
+    id: str
+    code: str
+    calls: tuple[str, ...]
+    aten: tuple[str, ...]
+    devices: tuple[str, ...]
+    phase: Phase
+    why: str
+    cure: str
+    history: tuple[Behaviour, ...]
+    library: str = "torch"
+    values: str | None = None
+    note: str = ""
+    warn_only_varies: bool = False
+    report_once: bool = False
+
+    def at(self, version: Version) -> Behaviour | None:
+        """Its behaviour in a covered release, or None where nothing is known of it there."""
+        return next((row for row in self.history if row.since <= version <= row.until), None)
+
+
+def _in_words(test: Test) -> str:
+    if isinstance(test, bool):
+        return "is true" if test else "is false"
+    if isinstance(test, str):
+        return TESTS[test]
+    return "is " + " or ".join(map(repr, test))
