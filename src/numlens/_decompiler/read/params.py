@@ -1,0 +1,172 @@
+"""The one form of an operation's parameters, whichever JAX version traced or printed them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from numlens._decompiler.read import internals
+from numlens._ir import Atom, Graph, Value
+
+Params = dict[str, Any]
+
+_PRIMITIVES = {
+    "pjit": "jit",
+    "xla_call": "jit",
+    "checkpoint": "remat2",
+    "custom_jvp_call_jaxpr": "custom_jvp_call",
+    "custom_vjp_call_jaxpr": "custom_vjp_call",
+    "core_call": "closed_call",
+    "call": "closed_call",
+    "eval_jaxpr": "closed_call",
+}
+_RENAMED = {
+    "jaxpr": "graph",
+    "call_jaxpr": "graph",
+    "fun_jaxpr": "graph",
+    "cond_jaxpr": "cond",
+    "body_jaxpr": "body",
+}
+_RULE_PARTS = "jvp_jaxpr_fun jvp_jaxpr_thunk jvp fwd_jaxpr_thunk fwd bwd out_trees symbolic_zeros"
+# Parameters that say nothing which the types, the graphs or other parameters do not say.
+_REDUNDANT = {
+    "closed_call": "name",
+    "cond": "linear",
+    "conj": "input_dtype _input_dtype",
+    "conv_general_dilated": "lhs_shape rhs_shape",
+    "custom_jvp_call": _RULE_PARTS,
+    "custom_vjp_call": _RULE_PARTS,
+    "jit": "donated_invars keep_unused inline ctx_mesh resource_env",
+    "reduce": "computation",
+    "scan": "linear ft_in ft_out _split_transpose",
+}
+# Values at which a parameter, absent from some versions, changes nothing.
+_NEUTRAL = {
+    "compiler_options_kvs": (),
+    "consts": (),
+    "enable_eigvec_derivs": False,
+    "num_streams": 1,
+    "perturb_singular": False,
+    "update_consts": (),
+}
+_PER_OPERAND = ("in_shardings", "out_shardings", "in_layouts", "out_layouts")
+
+
+def normalise(
+    primitive: str, params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]
+) -> tuple[str, Params]:
+    """The primitive's name and parameters as the IR has them. Nested jaxprs are graphs already."""
+    primitive = _PRIMITIVES.get(primitive, primitive)
+    redundant = _REDUNDANT[primitive].split() if primitive in _REDUNDANT else ()
+    kept = {
+        _RENAMED.get(key, key): plain(value)
+        for key, value in params.items()
+        if value is not None and key not in redundant and not _is_neutral(key, value)
+    }
+    if primitive in _ADJUSTMENTS:
+        _ADJUSTMENTS[primitive](kept, inputs, outputs)
+    return primitive, kept
+
+
+def plain(value: Any) -> Any:
+    """``value`` with tuples for lists and Python integers for NumPy's."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return tuple([item if type(item) is int else plain(item) for item in value])
+    if isinstance(value, np.integer):
+        return int(value)
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(plain, value))
+    return value
+
+
+def _is_neutral(key: str, value: Any) -> bool:
+    if key in _NEUTRAL:
+        return bool(plain(value) == _NEUTRAL[key])
+    if key in _PER_OPERAND:
+        return all(item is None or internals.is_unset(item) for item in value)
+    if key in ("sharding", "out_sharding"):
+        return isinstance(value, jax.sharding.NamedSharding) and value.mesh.empty
+    return False
+
+
+def _name_graph(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+    graph: Graph = params["graph"]
+    graph.name = params.pop("name", None) or graph.name
+
+
+def _custom_call(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+    _name_graph(params, inputs, outputs)
+    params.setdefault("num_consts", 0)
+
+
+def _count_scan_operands(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+    """Tell constants, carries and slices apart by rank, as not every version counts them."""
+    body: Graph = params["graph"]
+
+    def unsliced(outer: Sequence[Atom], inner: Sequence[Atom]) -> int:
+        pairs = zip(outer, inner, strict=True)
+        return sum(len(a.type.shape) == len(b.type.shape) for a, b in pairs)
+
+    params["num_carry"] = unsliced(outputs, body.outputs)
+    params["num_consts"] = unsliced(inputs, body.inputs) - params["num_carry"]
+    params["unroll"] = params.get("unroll", 1)
+
+
+def _shape_from_result(key: str) -> Callable[[Params, Sequence[Atom], Sequence[Value]], None]:
+    def adjust(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+        params[key] = outputs[0].type.shape
+
+    return adjust
+
+
+def _broadcast(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+    params["shape"] = outputs[0].type.shape
+    params.setdefault("broadcast_dimensions", ())
+
+
+def _convert(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+    params.update(new_dtype=outputs[0].type.dtype, weak_type=outputs[0].type.weak)
+
+
+def _scatter(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+    params.pop("update_jaxpr", None)  # The primitive's name says how updates combine.
+
+
+def _slice(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+    if all(stride == 1 for stride in params.get("strides", ())):
+        params.pop("strides", None)
+
+
+def _top_k(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+    params.setdefault("axis", len(inputs[0].type.shape) - 1)
+
+
+def _by_name(key: str) -> Callable[[Params, Sequence[Atom], Sequence[Value]], None]:
+    def adjust(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+        params[key] = getattr(params[key], "name", params[key])
+
+    return adjust
+
+
+_ADJUSTMENTS: dict[str, Callable[[Params, Sequence[Atom], Sequence[Value]], None]] = {
+    "broadcast_in_dim": _broadcast,
+    "convert_element_type": _convert,
+    "custom_jvp_call": _custom_call,
+    "custom_vjp_call": _custom_call,
+    "jit": _name_graph,
+    "random_seed": _by_name("impl"),
+    "random_wrap": _by_name("impl"),
+    "reshape": _shape_from_result("new_sizes"),
+    "scan": _count_scan_operands,
+    "scatter-add": _scatter,
+    "scatter-max": _scatter,
+    "scatter-min": _scatter,
+    "scatter-mul": _scatter,
+    "scatter-sub": _scatter,
+    "select_and_gather_add": _by_name("select_prim"),
+    "select_and_scatter_add": _by_name("select_prim"),
+    "slice": _slice,
+    "top_k": _top_k,
+}
