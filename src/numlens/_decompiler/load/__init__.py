@@ -1,0 +1,1 @@
+"""From the words of a command line to a function and its arguments."""
