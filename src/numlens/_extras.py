@@ -7,7 +7,7 @@ from numlens._errors import NumlensError
 _MODULES = {
     "jax": ("jax", "lark", "mpmath", "ruff"),
     "plot": ("matplotlib",),
-    "torch": ("torch", "numpy"),
+    "torch": ("torch", "numpy", "xxhash"),
 }
 
 
