@@ -1,0 +1,182 @@
+"""From text to a tree, by the grammar in ``jaxpr.lark``."""
+
+from functools import cache
+from importlib import resources
+from typing import Any, NamedTuple
+
+from lark import Lark, Token, Transformer, UnexpectedInput
+
+from numlens._decompiler.read.text.equations import divide
+from numlens._decompiler.read.text.pasted import Malformed, Place
+from numlens._decompiler.read.text.tree import (
+    MAX_DEPTH,
+    Document,
+    Equation,
+    Lambda,
+    Parameter,
+    Word,
+)
+
+TOO_DEEP = f"this is nested more than {MAX_DEPTH} deep. Decompile an inner part alone."
+
+_OPENERS = ("LAMBDA", "OPEN", "_OPEN_PARAMETERS")
+_CLOSERS = ("_CLOSE_BRACE", "CLOSE")
+# A nested jaxpr opens its equation's parameters, perhaps a tuple, and its own braces.
+_MAX_BRACKETS = 3 * MAX_DEPTH + 10
+# What to ask for, by a terminal that the parser would have taken. The first that fits is used.
+_EXPECTATIONS = (
+    ("PRIMITIVE", "the name of a primitive"),
+    ("_RESULTS", "an equation, or `in (...)`"),
+    ("_LET", "an input such as a:f32[3], or `. let`"),
+    ("_SEMICOLON", "a constant such as a:f32[3], or `;`"),
+    ("_CLOSE_RESULTS", "a result, or `)`"),
+    ("_CLOSE_BRACE", "`}`"),
+    ("KEY", "a parameter such as axis=0, or `]`"),
+    ("_IN", "`in`"),
+    ("LAMBDA", "`{ lambda`"),
+)
+
+
+class _Group(NamedTuple):
+    """Brackets and what they hold."""
+
+    terms: list[Token | Lambda]
+
+
+def parse(text: str) -> Document:
+    backward_lines: set[int] = set()
+    parser = _parser().parse_interactive(text)
+    depth, last = 0, None
+    try:
+        for last in parser.iter_parse():
+            if last.type in _OPENERS:
+                depth += 1
+                if depth > _MAX_BRACKETS:
+                    raise Malformed(TOO_DEEP, _place(last))
+            elif last.type in _CLOSERS:
+                depth -= 1
+        hoisted, main, rest = parser.feed_eof(last)
+    except UnexpectedInput as error:
+        raise _unexpected(error, text, set(parser.choices())) from None
+    if "transpose(" in text:
+        lines = enumerate(text.split("\n"), 1)
+        # The name stack stands beside its equation or, after a source line, below it.
+        backward_lines = {
+            number - line.lstrip().startswith("#")
+            for number, line in lines
+            if "transpose(" in line.partition("# [")[2]
+        }
+    return Document(main, hoisted, rest, backward_lines)
+
+
+def _unexpected(error: UnexpectedInput, text: str, allowed: set[str]) -> Malformed:
+    token = getattr(error, "token", None)
+    if token is not None and token.type == "$END":
+        body = text.rstrip()
+        end = Place(body.count("\n") + 1, len(body.rpartition("\n")[2]) + 1)
+        return Malformed("the text ends inside the jaxpr. Paste it up to its last `}`.", end)
+    place = Place(error.line, error.column)
+    found = text[error.pos_in_stream or 0 :][:20].split()[0]
+    if found.startswith("..."):
+        return Malformed("a part of the jaxpr is left out here. Print all of it with str().", place)
+    wanted = next((words for name, words in _EXPECTATIONS if name in allowed), "more of a jaxpr")
+    return Malformed(f"expected {wanted}, but found `{found}`.", place)
+
+
+@cache
+def _parser() -> Lark:
+    grammar = resources.files(__package__).joinpath("jaxpr.lark").read_text(encoding="utf-8")
+    return Lark(grammar, parser="lalr", transformer=_Tree())
+
+
+def _place(token: Token) -> Place:
+    return Place(token.line or 1, token.column or 1)
+
+
+def _word(token: Token) -> Word:
+    text, _, type_ = token.partition(":")
+    return Word(text, type_.strip(), _place(token))
+
+
+def _access(primitive: str, view: Token, *stored: Token) -> Equation:
+    name, bracket, indices = view.partition("[")
+    operands = [Word(name, "", _place(view)), *map(_word, stored)]
+    return Equation(primitive, _place(view), operands=operands, view=bracket + indices)
+
+
+def _flat(terms: list[Any]) -> list[Token | Lambda]:
+    return [each for term in terms for each in (term.terms if type(term) is _Group else [term])]
+
+
+class _Tree(Transformer[Token, Any]):
+    """One method for each rule of the grammar. The parser calls them as it goes."""
+
+    def start(self, parts: list[Any]) -> tuple[dict[str, Lambda], Lambda, str]:
+        rest = parts.pop() if isinstance(parts[-1], Token) else ""
+        hoisted: dict[str, Lambda] = {}
+        for name, definition in parts[:-1]:
+            if hoisted.setdefault(name, definition) is not definition:
+                raise Malformed(f"the jaxpr {name} is defined twice.", definition.place)
+        return hoisted, parts[-1], str(rest)
+
+    def hoisted(self, parts: list[Any]) -> tuple[str, Lambda]:
+        return " ".join(parts[0].split()[1:-1]), self.jaxpr(parts[1:])
+
+    def jaxpr(self, parts: list[Any]) -> Lambda:
+        opening, constants, inputs, items, outputs = parts
+        return Lambda(
+            _place(opening), constants, inputs, divide(items, constants + inputs), outputs
+        )
+
+    def words(self, tokens: list[Token]) -> list[Word]:
+        return list(map(_word, tokens))
+
+    main, results = jaxpr, words
+
+    def body(self, items: list[Any]) -> list[Word | Equation]:
+        return [_word(item) if isinstance(item, Token) else item for item in items]
+
+    def application(self, parts: list[Any]) -> Equation:
+        return Equation(str(parts[0]), _place(parts[0]), *parts[1:])
+
+    effect = application
+
+    def read(self, parts: list[Token]) -> Equation:
+        return _access("get", parts[0])
+
+    def write(self, parts: list[Token]) -> Equation:
+        return _access("addupdate" if parts[1] == "+=" else "swap", parts[0], parts[2])
+
+    def swap(self, parts: list[Token]) -> Equation:
+        if parts[0] != parts[1]:
+            raise Malformed("a swap must read what it writes.", _place(parts[1]))
+        return _access("swap", parts[0], parts[2])
+
+    def parameters(self, parts: list[Any]) -> list[Parameter]:
+        if parts[-1] != "]":
+            raise Malformed(f"expected `]`, but found `{parts[-1]}`.", _place(parts[-1]))
+        return parts[:-1]
+
+    def parameter(self, parts: list[Any]) -> Parameter:
+        key, terms = parts[0], _flat(parts[1:])
+        tokens = [term for term in terms if isinstance(term, Token)]
+        if len(tokens) < len(terms):
+            pieces = [t if isinstance(t, Lambda) else str(t) for t in terms]
+            return Parameter(key[:-1], "", pieces, _place(key))
+        text, end = [], key.end_pos
+        for token in tokens:
+            text.append(token if token.start_pos == end else f" {token}")
+            end = token.end_pos
+        return Parameter(key[:-1], "".join(text).strip(), [], _place(key))
+
+    def format(self, parts: list[Token]) -> Parameter:
+        text = parts[0].removeprefix("fmt=")
+        line, newline, indent = text.rpartition("\n")
+        return Parameter(
+            "fmt", line if newline and not indent.strip() else text, [], _place(parts[0])
+        )
+
+    def group(self, parts: list[Any]) -> _Group:
+        if (closing := ")]}"["([{".index(parts[0])]) != parts[-1]:
+            raise Malformed(f"expected `{closing}`, but found `{parts[-1]}`.", _place(parts[-1]))
+        return _Group(_flat(parts))

@@ -1,0 +1,54 @@
+"""A printed jaxpr as it was parsed, before any word has a meaning."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from numlens._decompiler.read.text.pasted import Place
+
+MAX_DEPTH = 40
+
+
+class Word(NamedTuple):
+    """A variable or a literal, with its type if one is printed."""
+
+    text: str
+    type: str
+    place: Place
+
+
+class Parameter(NamedTuple):
+    """``key=text``. Where the value holds jaxprs, ``text`` is empty, and ``pieces`` has its parts."""
+
+    key: str
+    text: str
+    pieces: list[str | Lambda]
+    place: Place
+
+
+@dataclass(slots=True)
+class Equation:
+    primitive: str
+    place: Place
+    parameters: list[Parameter] = field(default_factory=list)
+    operands: list[Word] = field(default_factory=list)
+    results: list[Word] = field(default_factory=list)
+    view: str = ""  # For a use of a Ref, what stands in the brackets after it.
+
+
+@dataclass(eq=False, slots=True)
+class Lambda:
+    place: Place
+    constants: list[Word]
+    inputs: list[Word]
+    equations: list[Equation]
+    outputs: list[Word]
+
+
+@dataclass
+class Document:
+    main: Lambda
+    hoisted: dict[str, Lambda]
+    rest: str  # The text after the jaxpr.
+    backward_lines: set[int]  # Lines whose comment says that an equation is in a backward pass.
