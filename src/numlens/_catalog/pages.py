@@ -1,0 +1,111 @@
+"""The pages of ``numlens rule``, for a terminal."""
+
+import textwrap
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from numlens._catalog.loader import by_call, find, operations
+from numlens._catalog.model import Behaviour, Operation
+from numlens._catalog.rules import Rule, rules
+from numlens._errors import NumlensError
+from numlens._terminal import paint, wrap
+
+_MODES = {
+    "fixed": "deterministic mode fixes it",
+    "raises": "deterministic mode raises an error",
+    "unaffected": "deterministic mode does not help",
+    None: "what deterministic mode does is not verified",
+}
+_EVIDENCE = {
+    "observed": "observed on a CPU",
+    "code": "read from code",
+    "documented": "from the documentation alone",
+}
+_DEVICES = {"cpu": "the CPU", "cuda": "CUDA"}
+_PHASES = {"forward": "the forward pass", "backward": "the backward pass", "both": "both passes"}
+
+
+def page(word: str | None, colour: bool) -> str:
+    """The page of a rule or an operation, or the list of the rules that start with ``word``."""
+    code = (word or "ND").upper().rstrip("X")
+    matching = [rule for rule in rules().values() if rule.name == word or rule.code == code]
+    if matching:
+        blocks = _rule_page(matching[0], colour)
+    elif code.startswith("ND") and (
+        family := [r for c, r in rules().items() if c.startswith(code)]
+    ):
+        blocks = _listing(family, colour)
+    elif found := find(word or ""):
+        blocks = (block for operation in found for block in _operation_page(operation, colour))
+    else:
+        raise NumlensError(f"no rule or operation is called {word!r}. {_hint(word or '')}")
+    return "\n\n".join(blocks) + "\n"
+
+
+def topics() -> list[str]:
+    """All that has a page."""
+    spellings = {name.removesuffix(".forward").rpartition(".")[2] for name in by_call()}
+    return [*rules(), *sorted({*operations(), *spellings, *(r.name for r in rules().values())})]
+
+
+def verdict(row: Behaviour) -> str:
+    """What a range of releases does, in one clause."""
+    if row.varies is None:
+        return "not settled, so not reported"
+    if not row.varies:
+        return "does not vary, but " + _MODES[row.mode] if row.mode == "raises" else "safe"
+    conditions = " and ".join(row.conditions)
+    return f"varies{f' if {conditions}' if conditions else ''}; {_MODES[row.mode]}"
+
+
+def where(operation: Operation) -> str:
+    devices = " and ".join(_DEVICES[device] for device in operation.devices)
+    return f"on {devices}, in {_PHASES[operation.phase]}"
+
+
+def evidence(row: Behaviour) -> str:
+    return _EVIDENCE[row.evidence]
+
+
+def _hint(word: str) -> str:
+    close = get_close_matches(word.rpartition(".")[2], topics(), 3, 0.7)
+    if close:
+        return f"Did you mean {' or '.join(close)}?"
+    return "An operation that the catalog lacks is not known to vary. numlens rule lists the rules."
+
+
+def _listing(family: list[Rule], colour: bool) -> Iterator[str]:
+    lines = [wrap(rule.summary, f"{rule.code}  ") for rule in family]
+    yield "\n".join(paint(line[:5], "bold", colour) + line[5:] for line in lines)
+    yield "For a page, run numlens rule CODE, or numlens rule OPERATION."
+
+
+def _rule_page(rule: Rule, colour: bool) -> Iterator[str]:
+    yield paint(wrap(f"{rule.code} ({rule.name}): {rule.summary}"), "bold", colour)
+    yield wrap(rule.why)
+    release = f" (torch {rule.torch_version})" if rule.torch_version else ""
+    yield paint(f"Example{release}:", "bold red", colour)
+    yield textwrap.indent(rule.bad.rstrip(), "    ")
+    yield paint("Cure:", "bold green", colour) + wrap(rule.cure, "Cure: ", "")[5:]
+    yield textwrap.indent(rule.good.rstrip(), "    ")
+    own = [op.id for op in operations().values() if op.code == rule.code and _ever_varies(op)]
+    if own:
+        yield wrap(", ".join(sorted(own)), "Operations: ", "  ")
+
+
+def _ever_varies(operation: Operation) -> bool:
+    return any(row.varies for row in operation.history)
+
+
+def _operation_page(operation: Operation, colour: bool) -> Iterator[str]:
+    yield paint(wrap(f"{operation.id} ({operation.code}) {operation.why}."), "bold", colour)
+    rows = [
+        wrap(f"{verdict(row)} ({evidence(row)}). {row.note}", f"  {row.releases + ':':<14} ")
+        for row in operation.history
+    ]
+    yield "\n".join([f"By PyTorch release, {where(operation)}:", *rows])
+    if operation.note:
+        yield wrap(operation.note)
+    if _ever_varies(operation) or operation.history[0].varies is None:
+        yield paint("Cure:", "bold green", colour) + wrap(operation.cure, "Cure: ", "")[5:]
+    yield wrap(", ".join(operation.calls), "Spelt: ", "  ")

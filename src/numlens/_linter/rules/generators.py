@@ -1,0 +1,119 @@
+"""The three global generators: the calls that seed them, and the calls that draw from them."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from numlens._linter.rules.check import Check
+from numlens._linter.semantic.model import Target
+from numlens._linter.semantic.project import Call, Project
+from numlens._linter.summary.terms import CALLS, last_word
+
+TORCH, NUMPY, PYTHON = "torch", "numpy", "random"
+TITLES = {TORCH: "PyTorch's", NUMPY: "NumPy's", PYTHON: "the random module's"}
+SEED_CALLS = {TORCH: "torch.manual_seed", NUMPY: "numpy.random.seed", PYTHON: "random.seed"}
+
+_ALL = (TORCH, NUMPY, PYTHON)
+SEEDERS = {
+    **{name: (generator,) for generator, name in SEED_CALLS.items()},
+    "torch.set_rng_state": (TORCH,),
+    "torch.default_generator.manual_seed": (TORCH,),
+    "numpy.random.set_state": (NUMPY,),
+    "random.setstate": (PYTHON,),
+    "lightning.seed_everything": _ALL,
+    "torch_geometric.seed_everything": _ALL,
+    "torch_geometric.seed.seed_everything": _ALL,
+    "transformers.set_seed": _ALL,
+    "transformers.enable_full_determinism": _ALL,
+    "accelerate.set_seed": _ALL,
+    "monai.set_determinism": _ALL,
+    "mmengine.set_random_seed": _ALL,
+    "timm.random_seed": _ALL,
+    "ignite.manual_seed": _ALL,
+}
+# A function that is out of view, and is named like this, is taken to seed everything.
+_SEEDER_NAME = re.compile(
+    r"(set|fix|init|setup|reset|manual)_?(all_|global_|random_)*seeds?(_\w+)?"
+    r"|seed_(all|everything|torch|rngs?)|make_(deterministic|reproducible)"
+)
+_DRAWS = {
+    "torch": """rand randn randint randperm rand_like randn_like randint_like normal bernoulli
+        multinomial poisson""",
+    "torch.nn.init": """uniform_ normal_ trunc_normal_ xavier_uniform_ xavier_normal_
+        kaiming_uniform_ kaiming_normal_ orthogonal_""",
+    "torch.utils.data": "random_split RandomSampler SubsetRandomSampler WeightedRandomSampler",
+    "numpy.random": """rand randn randint random random_sample sample choice shuffle permutation
+        normal standard_normal uniform beta binomial poisson exponential gamma dirichlet lognormal
+        multinomial multivariate_normal laplace geometric triangular""",
+    "random": """random randint randrange choice choices sample shuffle uniform gauss normalvariate
+        betavariate expovariate triangular getrandbits""",
+}
+_DRAWERS = {
+    f"{module}.{word}": module.partition(".")[0]
+    for module, words in _DRAWS.items()
+    for word in words.split()
+}
+_SPLITTERS = ("sklearn.model_selection.train_test_split", "sklearn.utils.shuffle")
+# Layers draw their first weights as they are built.
+_LAYERS = """Linear Bilinear Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d
+    Embedding EmbeddingBag RNN LSTM GRU LSTMCell GRUCell MultiheadAttention Transformer
+    TransformerEncoderLayer TransformerDecoderLayer""".split()  # noqa: SIM905
+
+
+class Event(NamedTuple):
+    call: Call
+    generator: str
+    name: str
+    is_layer: bool = False
+
+
+def seeds(check: Check) -> Iterator[Event]:
+    words = {name.rpartition(".")[2] for name in SEEDERS} | set(_seeder_words(check.project))
+    for call in check.project.calls_of(words):
+        targets, word = check.model.targets(call), last_word(call.term[1])
+        for target in targets:
+            if target.name in SEEDERS and not is_seedless(target):
+                yield from (Event(call, name, target.name) for name in SEEDERS[target.name])
+        names = [target.name for target in targets]
+        in_view = any(not name or name in SEEDERS or name.startswith("torch.") for name in names)
+        by_name = word != "manual_seed" and _SEEDER_NAME.fullmatch(word)
+        if by_name and not in_view and call.term[1][0] in ("name", "global"):
+            yield from (Event(call, name, word) for name in _ALL)
+
+
+def _seeder_words(project: Project) -> Iterator[str]:
+    for key in project.all_keys():
+        if key.endswith(CALLS[-1]) and ("seed" in key or key.startswith("make_")):
+            yield key[:-1]
+
+
+def is_seedless(target: Target) -> bool:
+    """Whether a call that takes a seed is given none."""
+    arguments = target.arguments
+    if target.name == "lightning.seed_everything" or arguments.is_open:
+        return False  # Without a seed, Lightning's is 0.
+    if not arguments.positional and not arguments.keywords:
+        return True
+    first = [*arguments.positional, *arguments.keywords.values()][0]
+    return arguments.value(first).literal is None
+
+
+def draws(check: Check) -> Iterator[Event]:
+    words = {name.rpartition(".")[2] for name in (*_DRAWERS, *_SPLITTERS)}
+    for call in check.project.calls_of({*words, *_LAYERS, "DataLoader"}):
+        for target in check.model.targets(call):
+            name, given = target.name, target.arguments.keywords
+            if name in _SPLITTERS:
+                shuffles = target.arguments.at(None, "shuffle").literal is not False
+                if "random_state" not in given and "**" not in given and shuffles:
+                    yield Event(call, NUMPY, name)
+            elif "generator" in given:
+                continue
+            elif name in _DRAWERS:
+                if not (name.endswith("random_split") and len(target.arguments.positional) > 2):
+                    yield Event(call, _DRAWERS[name], name)
+            elif name.endswith(".DataLoader") and name.startswith("torch"):
+                if target.arguments.at(2, "shuffle").literal is True:
+                    yield Event(call, TORCH, name)
+            elif name.startswith("torch.nn.") and name.rpartition(".")[2] in _LAYERS:
+                yield Event(call, TORCH, name, is_layer=True)

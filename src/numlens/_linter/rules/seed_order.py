@@ -1,0 +1,259 @@
+"""ND201 and ND202: whether each draw from a global generator comes after a seed.
+
+A seed is *general* if it is there for the whole program. It is *local* if its function seeds that
+one generator for draws of its own, as before one shuffle; it then covers only what follows it.
+"""
+
+from collections.abc import Iterator
+
+from numlens._linter.rules import generators
+from numlens._linter.rules.check import Check, Site
+from numlens._linter.rules.generators import SEED_CALLS, TITLES, TORCH, Event
+from numlens._linter.semantic.project import Call, Module, Scope
+from numlens._linter.summary.terms import IN_LOOP
+from numlens._report import Note
+
+_DEEPEST = 4
+
+Events = dict[Scope, list[Event]]
+
+
+def check(check: Check) -> Iterator[Site]:
+    seeds = list(generators.seeds(check))
+    scripts = [module for module in check.project.modules if module.summary.is_script]
+    draws = list(generators.draws(check))
+    for generator in SEED_CALLS:
+        own = [draw for draw in draws if draw.generator == generator]
+        order = _Order(check, generator, seeds, own, scripts)
+        yield from order.sites() if own else ()
+
+
+class _Order:
+    def __init__(
+        self,
+        check: Check,
+        generator: str,
+        seeds: list[Event],
+        draws: list[Event],
+        scripts: list[Module],
+    ) -> None:
+        self.check = check
+        self.generator = generator
+        self.scripts = scripts
+        self.others = [seed for seed in seeds if seed.generator != generator]
+        self.draws = _by_scope(draws)
+        self.direct = _by_scope([seed for seed in seeds if seed.generator == generator])
+        self.general = [scope for scope in self.direct if self._is_general(scope)]
+        self.seeds = self._with_helpers()
+        self._reach: dict[Module, set[Module]] = {}
+        self._seeded_on_entry: dict[Scope, bool] = {}
+
+    def sites(self) -> Iterator[Site]:
+        late = [site for scope in self.seeds for site in self._late(scope)]
+        yield from late
+        reported: set[Module] = set()
+        for scope, draws in self.draws.items():
+            if scope in self.seeds or self._is_covered(scope):
+                continue
+            if self.generator == TORCH and scope.module in reported:
+                continue
+            if site := self._unseeded(scope, draws):
+                reported.add(scope.module)
+                yield site
+
+    def _is_general(self, scope: Scope) -> bool:
+        if scope.kind == "module" or scope.name == "main":
+            return True
+        if scope.is_test or "worker" in scope.name:
+            return False
+        if scope.module.summary.is_script and not scope.is_method and self._is_unused(scope):
+            return False
+        return scope not in self.draws or any(seed.call.scope is scope for seed in self.others)
+
+    def _is_unused(self, function: Scope) -> bool:
+        callers = self.check.model.callers
+        is_named = callers.of(function) or callers.is_passed_on(function)
+        return not is_named and not function.body.decorators and function.module.summary.is_script
+
+    def _with_helpers(self) -> Events:
+        """The seeds of each scope, counting its calls of functions that seed."""
+        events = {scope: list(seeds) for scope, seeds in self.direct.items()}
+        level = [scope for scope in self.general if scope.kind == "function"]
+        for _ in range(_DEEPEST):
+            found = [(call, f) for f in level for call, _ in self.check.model.callers.of(f)]
+            level = list(dict.fromkeys(call.scope for call, _ in found if call.scope not in events))
+            for call, function in found:
+                events.setdefault(call.scope, []).append(
+                    Event(call, self.generator, function.title)
+                )
+            level = [scope for scope in level if scope.kind == "function"]
+        return events
+
+    def _first_seed(self, scope: Scope) -> Event:
+        return min(self.seeds[scope], key=lambda seed: seed.call.span[2:])
+
+    def _is_seeded_on_entry(self, scope: Scope, depth: int = 0) -> bool:
+        """Whether a seed comes before some call of it, or before its module's functions run."""
+        if scope not in self._seeded_on_entry and depth <= _DEEPEST:
+            self._seeded_on_entry[scope] = False
+            self._seeded_on_entry[scope] = self._find_seed_on_entry(scope, depth)
+        return self._seeded_on_entry.get(scope, False)
+
+    def _find_seed_on_entry(self, scope: Scope, depth: int) -> bool:
+        if scope.parent is None:
+            imported = self.check.project.imports(scope.module)
+            return any(module.scope() in self.direct for module in imported)
+        callers = [call for call, _ in self.check.model.callers.of(scope)]
+        if not callers:
+            outer = scope.parent if scope.parent.kind != "class" else scope.module.scope()
+            return outer in self.seeds or self._is_seeded_on_entry(outer, depth + 1)
+        return any(
+            self._follows_a_seed(call) or self._is_seeded_on_entry(call.scope, depth + 1)
+            for call in callers
+        )
+
+    def _follows_a_seed(self, call: Call) -> bool:
+        return (
+            call.scope in self.seeds and self._first_seed(call.scope).call.span[2:] < call.span[2:]
+        )
+
+    def _is_covered(self, scope: Scope) -> bool:
+        """Whether the program that it belongs to seeds the generator."""
+        module = scope.module
+        if not module.summary.is_script and not self._runs_at_top(module):
+            return bool(self.general) or (bool(self.seeds) and self._is_seeded_on_entry(scope))
+        for seeder in self.seeds:
+            if seeder in self.direct and seeder not in self.general:
+                continue
+            if seeder.module is module or module in self._reached(seeder.module):
+                return True
+            if seeder.kind == "module" and seeder.module in self._reached(module):
+                return True
+        return bool(self.seeds) and self._is_seeded_on_entry(scope)
+
+    def _runs_at_top(self, module: Module) -> bool:
+        return module.scope() in self.draws or any(
+            seed.call.scope is module.scope() for seed in self.others
+        )
+
+    def _reached(self, module: Module) -> set[Module]:
+        if module not in self._reach:
+            self._reach[module] = self.check.project.reached_from([module])
+        return self._reach[module]
+
+    def _unseeded(self, scope: Scope, draws: list[Event]) -> Site | None:
+        module = scope.module
+        is_program = module.summary.is_script or self._runs_at_top(module)
+        if not is_program:  # A library leaves seeding to its user, unless it seeds others itself.
+            draws = [draw for draw in draws if not draw.is_layer]
+            is_used = any(module in self._reached(script) for script in self.scripts[:20])
+            if scope.is_test or not (self.others or is_used):
+                return None
+        elif not module.summary.is_script and all(draw.is_layer for draw in draws):
+            return None
+        if not draws:
+            return None
+        first, *rest = sorted(draws, key=lambda draw: draw.call.span)
+        notes = [module.note(draw.call.span[0], "it is drawn from here too") for draw in rest]
+        return Site(
+            scope,
+            first.call.span,
+            "ND201",
+            f"{_subject(first)} {TITLES[self.generator]} global generator, which is never seeded",
+            f"Call {SEED_CALLS[self.generator]}(seed) at the start of the program.",
+            op=first.name.rpartition(".")[2],
+            doubts=() if is_program else ("a program that uses this code may seed it",),
+            notes=(*self._near_misses(module), *notes),
+        )
+
+    def _near_misses(self, module: Module) -> Iterator[Note]:
+        """The seeds that a reader may take to cover it."""
+        near = sorted(self.others, key=lambda seed: seed.call.scope.module is not module)
+        for seed in near[:1]:
+            message = f"this seeds only {TITLES[seed.generator]} generator"
+            yield seed.call.scope.module.note(seed.call.span[0], message)
+        for scope in [scope for scope in self.direct if scope not in self.general][:1]:
+            message = f"this seed covers only what follows it in {scope.title}"
+            yield scope.module.note(self.direct[scope][0].call.span[0], message)
+
+    def _late(self, scope: Scope) -> Iterator[Site]:
+        seed = self._first_seed(scope)
+        early = [d for d in self._draws_in(scope, seed) if d.call.span[2:] <= seed.call.span[:2]]
+        is_start = scope.kind == "module" or scope.module.summary.is_script
+        if not early or scope.is_test or self._is_seeded_on_entry(scope):
+            return
+        if not is_start and any(
+            other is not scope
+            for other in self.general
+            if other in self.direct and other.name != seed.name
+        ):
+            return
+        for draw in early:
+            if draw.call.context[1] & IN_LOOP and seed.call.context[1] & IN_LOOP:
+                continue
+            if _makes_the_seed(draw.call, seed.call):
+                continue
+            yield Site(
+                scope,
+                draw.call.span,
+                "ND202",
+                f"{_subject(draw)} {TITLES[self.generator]} global generator before it is seeded",
+                "Move the seed above this line.",
+                op=draw.name.rpartition(".")[2],
+                doubts=() if is_start else ("a program that uses this code may seed it earlier",),
+                notes=(scope.module.note(seed.call.span[0], "the seed comes only here"),),
+            )
+
+    def _draws_in(self, scope: Scope, seed: Event) -> Iterator[Event]:
+        """Its own draws, and its calls before ``seed`` of functions and classes that draw."""
+        yield from (
+            d for d in self.draws.get(scope, ()) if not d.name.endswith(("Loader", "Sampler"))
+        )
+        for call in scope.calls():
+            if call.span[2:] <= seed.call.span[:2]:
+                for target in self.check.model.targets(call)[:1]:
+                    if target.function is not None and self._may_draw(target.function, 0):
+                        name = target.cls.name if target.cls else target.function.name
+                        yield Event(call, self.generator, name, is_layer=target.cls is not None)
+
+    def _may_draw(self, function: Scope, depth: int) -> bool:
+        if function in self.seeds or depth > 2:
+            return False
+        if any(not d.name.endswith(("Loader", "Sampler")) for d in self.draws.get(function, ())):
+            return True
+        key = ("draws", self.generator)
+        if key not in function.known:
+            function.known[key] = False
+            function.known[key] = any(
+                target.function is not None and self._may_draw(target.function, depth + 1)
+                for call in function.calls()
+                if call.term[1][0] != "attr"
+                for target in self.check.model.targets(call)
+            )
+        return bool(function.known[key])
+
+
+def _makes_the_seed(draw: Call, seed: Call) -> bool:
+    """``seed = random.randint(...)``, where the user gave none."""
+    terms = list(seed.term[2])
+    for _ in range(4):
+        if any(term is draw.term for term in terms):
+            return True
+        terms = [
+            p
+            for t in terms
+            for p in (t[3:4] if t[0] == "var" else t[1:] if t[0] == "either" else ())
+        ]
+    return False
+
+
+def _by_scope(events: list[Event]) -> Events:
+    grouped: Events = {}
+    for event in events:
+        grouped.setdefault(event.call.scope, []).append(event)
+    return grouped
+
+
+def _subject(draw: Event) -> str:
+    word = draw.name.rpartition(".")[2]
+    return f"building {word} draws from" if draw.is_layer else f"{word} draws from"

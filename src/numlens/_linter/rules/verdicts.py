@@ -1,0 +1,148 @@
+"""From one use of an operation to a finding: its context, its devices, and what to tell."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from numlens import _catalog
+from numlens._catalog import Behaviour, Operation
+from numlens._linter.rules.check import Check, Site, where_set
+from numlens._linter.rules.conditions import Use, Verdict, judge
+from numlens._linter.semantic.context import OFF, ON, WARN
+from numlens._linter.semantic.project import Scope
+from numlens._linter.semantic.values import NO_GRADIENT
+from numlens._linter.summary.terms import CALLED_AT_ONCE, MATH_ATTENTION, Context, Span
+from numlens._report import Note
+
+_TURN_ON = "Or call torch.use_deterministic_algorithms(True) first."
+
+
+class Place(NamedTuple):
+    scope: Scope
+    span: Span
+    context: Context
+
+
+def site_for(check: Check, use: Use, place: Place, doubts: tuple[str, ...] = ()) -> Site | None:
+    """The finding for the entry that fits best: a sure one first, then one that raises."""
+    sites = list(_sites(check, use, place))
+    if not sites:
+        return None
+    best = min(sites, key=lambda site: (bool(site.doubts), site.mode != "raises"))
+    return best._replace(doubts=(*doubts, *best.doubts), notes=best.notes + _callers(check, place))
+
+
+def _sites(check: Check, use: Use, place: Place) -> Iterator[Site]:
+    for operation in _catalog.by_call().get(use.name, ()):
+        behaviour = operation.at(check.version)
+        if behaviour is None or not behaviour.varies:
+            continue
+        verdict = judge(use, operation, behaviour)
+        if verdict is None or not _has_its_pass(check, use, operation, place):
+            continue
+        devices = _devices(check, use, operation)
+        mode = _mode(check, use, place)
+        cured = mode == ON or (mode == WARN and not operation.warn_only_varies)
+        if devices and not (cured and behaviour.mode == "fixed"):
+            yield _site(use, place, operation, behaviour, verdict, mode)._replace(devices=devices)
+
+
+def _runs_later(use: Use) -> bool:
+    return (use.is_layer and use.inputs is None) or use.incomplete
+
+
+def _mode(check: Check, use: Use, place: Place) -> int:
+    if _runs_later(use) or use.name == "torch.compile":
+        return check.modes.after(place.scope, place.context)
+    return check.modes.at(place.scope, place.span)
+
+
+def _has_its_pass(check: Check, use: Use, operation: Operation, place: Place) -> bool:
+    if operation.id == "attention" and place.context[1] & MATH_ATTENTION:
+        return False
+    if operation.phase != "backward":
+        return True
+    if _runs_later(use) and not place.context[1] & CALLED_AT_ONCE:
+        return True
+    if check.modes.gradients_off(place.scope, place.context):
+        return False
+    if use.is_layer or use.name.endswith(".forward"):
+        return True
+    tensors = [use.values(operation)] if operation.values else use.tensors()
+    return any(
+        value.gradient != NO_GRADIENT and value.dtype not in ("int", "bool") for value in tensors
+    ) or _has_opaque_operand(use)
+
+
+def _has_opaque_operand(use: Use) -> bool:
+    """A sampling grid, an offset or a key can need a gradient where the input does not."""
+    names = [name for name in ("grid", "offset", "key", "value") if use.takes(name)]
+    return any(use.argument(name).kind == "unknown" for name in names)
+
+
+def _devices(check: Check, use: Use, operation: Operation) -> tuple[str, ...]:
+    tensors = use.tensors()
+    first = tensors[0].device
+    others = [use.values(operation), use.index()] if operation.values else []
+    known = {value.device for value in tensors if value.dtype != "int"} | {first}
+    if "cuda" in {value.device for value in tensors}:
+        possible = {"cuda"}
+    elif "cpu" in known or (first == "default" and all(value.device for value in others[:1])):
+        possible = {"cpu"}
+    else:
+        possible = {"cpu", "cuda"}
+    return tuple(name for name in operation.devices if name in possible and name in check.devices)
+
+
+def _site(
+    use: Use, place: Place, operation: Operation, behaviour: Behaviour, verdict: Verdict, mode: int
+) -> Site:
+    words = use.name.removesuffix(".forward").split(".")
+    op = words[-1] if operation.id != "e3nn_models" else use.name
+    shown = {"__getitem__": "indexing by a tensor", "__setitem__": "assigning through an index"}
+    settings = {n: f"{n}={c.value!r}" for n, c in verdict.deciding if isinstance(c.value, str)}
+    subject = shown.get(op, op) + (f" with {', '.join(settings.values())}" if settings else "")
+    if use.name == "torch.compile":
+        subject = use.name
+    notes = [
+        note
+        for name, source in verdict.deciding
+        if source.value not in (None, False)
+        for note in where_set(source, name, place.scope, place.span)
+    ]
+    remarks = _remarks(operation, behaviour, mode)
+    return Site(
+        place.scope,
+        place.span,
+        operation.code,
+        f"{subject} {operation.why}",
+        f"{operation.cure} {_TURN_ON}"
+        if behaviour.mode == "fixed" and not mode
+        else operation.cure,
+        op=op,
+        doubts=verdict.doubts,
+        phase=operation.phase,
+        mode=behaviour.mode,
+        notes=(*(Note(message=remark) for remark in remarks), *notes),
+        group=operation.id if operation.report_once else "",
+    )
+
+
+def _remarks(operation: Operation, behaviour: Behaviour, mode: int) -> Iterator[str]:
+    if behaviour.evidence == "documented" and behaviour.until < _catalog.VERIFIED_FROM:
+        yield "for this release, that is from PyTorch's documented list and is not verified"
+    if mode == WARN:
+        yield "deterministic mode is on with warn_only=True, so this still runs as before"
+    elif mode != OFF and behaviour.mode == "raises":
+        yield "deterministic mode is on here"
+    if behaviour.mode is None:
+        yield "whether deterministic mode fixes it is not verified"
+
+
+def _callers(check: Check, place: Place) -> tuple[Note, ...]:
+    """The calls that a wrapper hides this operation from."""
+    function = place.scope
+    if function.kind != "function" or function.name in ("__init__", "main", "<lambda>"):
+        return ()
+    calls = [call for call, _ in check.model.callers.of(function) if call.scope is not function]
+    lines = dict.fromkeys((call.scope.module, call.span[0]) for call in calls)
+    return tuple(module.note(line, f"calls {function.title}") for module, line in lines)

@@ -1,0 +1,120 @@
+"""Who calls a function of the project, and so what its parameters hold."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from numlens._linter.semantic import conventions
+from numlens._linter.semantic.arguments import Arguments
+from numlens._linter.semantic.externals import lent
+from numlens._linter.semantic.project import Call, Module, Scope
+from numlens._linter.semantic.values import (
+    LIKELY,
+    UNKNOWN,
+    UNSURE,
+    Defined,
+    Instance,
+    Value,
+    join,
+    only,
+    set_at,
+)
+from numlens._linter.summary.terms import CALLS, MENTIONS
+
+if TYPE_CHECKING:
+    from numlens._linter.semantic.model import Model
+
+Caller = tuple[Call, Arguments]
+
+# A name that is called in more files than this is a common word; only its own file is searched.
+_MOST_FILES = 60
+_MOST_CALLERS = 24
+_FORWARDS = ("forward", "__call__", "message", "aggregate", "edge_update")
+
+
+class Callers:
+    def __init__(self, model: "Model") -> None:
+        self.model = model
+
+    def of(self, function: Scope) -> list[Caller]:
+        """The calls of a function or class, with their arguments, less any ``self``."""
+        if "callers" not in function.known:
+            function.known["callers"] = []
+            function.known["callers"] = list(self._search(function))
+        callers: list[Caller] = function.known["callers"]
+        return callers
+
+    def is_passed_on(self, function: Scope) -> bool:
+        """Whether it is also used as a value, and so may be called from anywhere."""
+        return bool(self.model.project.modules_having(MENTIONS.format(function.name)))
+
+    def _search(self, function: Scope) -> Iterator[Caller]:
+        owner = function.owner if function.is_method else None
+        places = [(function.name, self._modules(function.name, function))]
+        if owner is not None and function.name == "__init__":
+            family = [owner, *self.model.classes.descendants(owner)]
+            places = [(cls.name, self._modules(cls.name, cls)) for cls in family]
+            places.append(("__init__", list(dict.fromkeys(cls.module for cls in family))))
+        elif owner is not None and function.name == "forward":
+            places = [(word, [function.module]) for word in self._holders(owner)]
+        for word, modules in {word: modules for word, modules in places}.items():
+            for scope in (s for module in modules for s in module.having(CALLS.format(word))):
+                if word == "__init__" and scope.owner not in family:
+                    continue
+                for term in scope.body.calls[word]:
+                    call = Call(scope, term)
+                    for target in self.model.targets(call):
+                        if function in (target.function, target.cls):
+                            yield call, target.arguments
+
+    def _modules(self, word: str, function: Scope) -> list[Module]:
+        modules = self.model.project.modules_having(CALLS.format(word))
+        nested = function.parent is not None and function.parent.kind == "function"
+        return [function.module] if nested or len(modules) > _MOST_FILES else modules
+
+    def _holders(self, cls: Scope) -> list[str]:
+        """The names under which its own file keeps objects of a module class."""
+        names = ["forward", ""]
+        for scope in cls.module.having(CALLS.format(cls.name)):
+            made = {id(term) for term in scope.body.calls[cls.name]}
+            for name, stores in scope.body.stores.items():
+                names += [name for store in stores if id(store[1]) in made]
+        return names
+
+    def parameter(self, function: Scope, name: str) -> Value:
+        parameters = function.body.parameters
+        position = next(n for n, parameter in enumerate(parameters) if parameter[0] == name)
+        _, sort, default, line = parameters[position]
+        owner, decorators = function.owner, function.body.decorators
+        takes_self = owner is not None and function.is_method and "staticmethod" not in decorators
+        if owner is not None and takes_self and position == 0 and sort == "positional":
+            return only(Defined(owner) if "classmethod" in decorators else Instance(owner, False))
+        if sort in ("*", "**"):
+            return Value("tuple" if sort == "*" else "dict")
+        values = [] if default is None else [self.model.value(default, function)]
+        values = [set_at(value, function, line) for value in values]
+        passed = list(self._passed(function, name, position - takes_self, sort))
+        if default is not None and function.is_private and passed and None not in passed:
+            values = []
+        values += [value for value in passed if value is not None]
+        if all(value.kind == "none" for value in values):
+            values.append(UNKNOWN)
+        return self._by_convention(join(values), function, name)
+
+    def _passed(self, function: Scope, name: str, at: int, sort: str) -> Iterator[Value | None]:
+        """What each caller passes; None where it leaves the default."""
+        callers = self.of(function)
+        for _, arguments in callers[:_MOST_CALLERS]:
+            value = arguments.get(at if sort == "positional" else None, name)
+            yield value if value is None or function.is_private else lent(value)
+        if len(callers) > _MOST_CALLERS:
+            yield UNKNOWN
+
+    def _by_convention(self, value: Value, function: Scope, name: str) -> Value:
+        is_forward = function.name in _FORWARDS or function.name.lstrip("_").startswith("forward")
+        if not (is_forward and function.is_method and self.model.classes.is_module(function.owner)):
+            return value
+        if value.kind == "unknown":
+            return conventions.of_forward_argument(name)._replace(options=value.options)
+        if value.kind == "tensor" and value.dtype not in ("int", "bool"):
+            return value._replace(gradient=LIKELY if value.gradient <= UNSURE else value.gradient)
+        return value

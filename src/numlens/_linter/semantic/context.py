@@ -1,0 +1,152 @@
+"""What surely holds where a line runs: deterministic mode, and whether gradients are off."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from numlens._linter.semantic.model import Model, Target
+from numlens._linter.semantic.project import Call, Module, Scope
+from numlens._linter.summary.terms import AFTER_EXIT, GRAD, NO_GRAD, Context, Span
+
+OFF, WARN, ON = range(3)
+
+_END = (1 << 30, 0)
+_DEEPEST = 8
+# Each switch, with the position and name of the argument that decides, and that one's default.
+_SWITCHES: dict[str, tuple[int | None, str, object]] = {
+    "torch.use_deterministic_algorithms": (0, "mode", ...),
+    "torch._C._set_deterministic_algorithms": (0, "mode", ...),
+    "torch.set_deterministic": (0, "d", ...),
+    "torch.set_deterministic_debug_mode": (0, "debug_mode", ...),
+    "lightning.Trainer": (None, "deterministic", None),
+    "transformers.set_seed": (1, "deterministic", None),
+    "transformers.enable_full_determinism": (None, "", True),
+    "accelerate.set_seed": (2, "deterministic", None),
+}
+_STATES: dict[object, int] = {True: ON, "error": ON, 2: ON, "warn": WARN}
+
+
+class Switch(NamedTuple):
+    call: Call
+    state: int
+    name: str  # Of the external function, or empty for one of the project's that switches.
+
+
+class Modes:
+    """A switch covers what surely runs after it. Callers are trusted within their own file only."""
+
+    def __init__(self, model: Model, declared: int) -> None:
+        self.model = model
+        self.declared = declared
+        self.switches = list(self._direct())
+        self._events: dict[Scope, list[Switch]] = {}
+        self._entries: dict[Scope, int] = {}
+        for switch in self.switches:
+            self._events.setdefault(switch.call.scope, []).append(switch)
+        self._spread()
+
+    def at(self, scope: Scope, span: Span) -> int:
+        """The mode in which the code at ``span`` runs."""
+        return self._state(scope, (span[2], span[3])) if self._events else self.declared
+
+    def after(self, scope: Scope, context: Context) -> int:
+        """The mode at the end of a block, which is when a layer that was built in it has run."""
+        return self._state(scope, (context[0], _END[0]) if context[0] else _END)
+
+    def gradients_off(self, scope: Scope, context: Context, depth: int = 0) -> bool:
+        if context[1] & (NO_GRAD | GRAD):
+            return bool(context[1] & NO_GRAD)
+        if scope.kind != "function" or depth > 3:
+            return False
+        bases = self.model.classes.external_bases(scope.owner) if scope.owner else []
+        if scope.name == "forward" and any(b.endswith("autograd.Function") for b in bases):
+            return True
+        callers = self._own_callers(scope) if scope.is_private else []
+        return bool(callers) and all(
+            self.gradients_off(call.scope, call.context, depth + 1) for call in callers
+        )
+
+    def _direct(self) -> Iterator[Switch]:
+        words = {name.rpartition(".")[2] for name in _SWITCHES}
+        for call in self.model.project.calls_of(words):
+            for target in self.model.targets(call):
+                if target.name in _SWITCHES and (state := _switched_to(target)) is not None:
+                    yield Switch(call, state, target.name)
+
+    def _spread(self) -> None:
+        """A call of a function that leaves the mode switched is a switch itself."""
+        waiting, seen = list(self._events), set()
+        while waiting:
+            scope = waiting.pop(0)
+            state = self._left_by(scope)
+            if state is None or scope in seen or len(seen) > 50 * _DEEPEST:
+                continue
+            seen.add(scope)
+            for call, _ in self.model.callers.of(scope) if scope.kind == "function" else ():
+                self._events.setdefault(call.scope, []).append(Switch(call, state, ""))
+                waiting.append(call.scope)
+
+    def _left_by(self, scope: Scope) -> int | None:
+        """The mode that running a scope leaves, or None if it may leave it as it was."""
+        sure, weakest = self._walk(scope, _END, whole=True)
+        return weakest if sure or weakest < ON else None
+
+    def _walk(self, scope: Scope, position: tuple[int, int], whole: bool) -> tuple[bool, int]:
+        """Whether some switch surely ran before ``position``, and the weakest that may be last."""
+        weakest = ON
+        events = sorted(self._events.get(scope, ()), key=lambda switch: switch.call.span[2:])
+        for switch in reversed(events):
+            until, flags = switch.call.context
+            if switch.call.span[2:] <= position:
+                weakest = min(weakest, switch.state)
+                if (not until or position[0] <= until) and not (whole and flags & AFTER_EXIT):
+                    return True, weakest
+        return False, weakest
+
+    def _state(self, scope: Scope, position: tuple[int, int]) -> int:
+        sure, weakest = self._walk(scope, position, whole=False)
+        if sure:
+            return weakest
+        if scope not in self._entries:
+            self._entries[scope] = OFF
+            self._entries[scope] = max(self._entry(scope), self.declared) if self._events else OFF
+        return min(weakest, max(self._entries[scope], self.declared))
+
+    def _entry(self, scope: Scope) -> int:
+        parent = scope.parent
+        if parent is None:
+            return self._imported(scope.module)
+        if scope.kind == "class":
+            return self._state(parent, (scope.line, 0))
+        outer = self._state(scope.module.scope() if scope.is_method else parent, _END)
+        if not any(other.module is scope.module for other in self._events):
+            return outer
+        states = [self.at(call.scope, call.span) for call in self._own_callers(scope)]
+        if scope.owner is not None and scope.is_method:
+            builds = self._own_callers(scope.owner)
+            states += [self.after(call.scope, call.context) for call in builds]
+        return min(states, default=outer)
+
+    def _own_callers(self, scope: Scope) -> list[Call]:
+        """Its callers, if they are all in its own file and no others can be expected."""
+        callers = [call for call, _ in self.model.callers.of(scope) if call.scope is not scope]
+        local = all(call.scope.module is scope.module for call in callers)
+        passed_on = scope.kind == "function" and self.model.callers.is_passed_on(scope)
+        return callers if local and not passed_on else []
+
+    def _imported(self, module: Module) -> int:
+        tops = (other.scope() for other in self.model.project.imports(module))
+        states = [state for top in tops if top in self._events and (state := self._left_by(top))]
+        return min(states, default=OFF)
+
+
+def _switched_to(target: Target) -> int | None:
+    position, name, default = _SWITCHES[target.name]
+    given = target.arguments.get(position, name)
+    value = default if given is None else given.literal
+    if value is None or (target.name.endswith("set_seed") and not value):
+        return None
+    if value == 1 and target.name.endswith("debug_mode"):
+        return WARN
+    warn_only = target.arguments.get(1, "warn_only") if name in ("mode", "") else None
+    state = _STATES.get(value, OFF)
+    return WARN if state and warn_only is not None and warn_only.literal is not False else state

@@ -1,0 +1,171 @@
+"""What names and annotations say of a value, by the conventions of PyTorch code at large."""
+
+import re
+from functools import cache
+from typing import Any
+
+from numlens._linter.semantic.values import (
+    ARRAY,
+    FOREIGN,
+    INTEGER,
+    LIKELY,
+    NO_GRADIENT,
+    NOTHING,
+    NUMBER,
+    TENSOR,
+    TEXT,
+    UNKNOWN,
+    Value,
+    constant,
+    join,
+)
+
+INDEX = Value("tensor", dtype="int", gradient=NO_GRADIENT)
+MASK = Value("tensor", dtype="bool", gradient=NO_GRADIENT)
+ACTIVATION = Value("tensor", guessed=True, gradient=LIKELY)
+
+_INDEX, _MASK = INDEX._replace(guessed=True), MASK._replace(guessed=True)
+_VECTOR = _INDEX._replace(rank=1)
+_DISTINCT = _INDEX._replace(unique=True)
+
+# A pattern for the whole name, what the name suggests, and whether it does so with no other sign
+# that the value is a tensor. The first match counts.
+_NAMES = (
+    (r"(.*_)?(masks?|pbc)(_.*)?|(is|has)_.+|valid|keep|visible", _MASK, True),
+    (r"(n|num)_.+|(.*_)?(dim|axis|size|len|rank|level|depth|step|epoch)", INTEGER, False),
+    (r"(.*_)?(layer|block|stage|head|task|scale|dataloader|optimizer|start|end)_(idx?|index)", INTEGER, False),
+    (r"(.*_)?(perm|permutation|order|argsort)(_.*)?", _DISTINCT, False),
+    (r"(.*_)?(sort(ed)?|unsort|shuffle|restore|keep|topk|unique)_(idx|inds?|ids|index|indices)", _DISTINCT, False),
+    (r"(ids|idx)_(sort(ed)?|shuffle|restore|keep)", _DISTINCT, False),
+    (r"(.*_)?edge_(index|idx)(_key)?", _INDEX._replace(rank=2), True),
+    (r"(.*_)?(senders?|receivers?)|edge_(src|dst|source|target|center|neighbor)", _VECTOR, True),
+    (r"(idx|index)_([ijklm]{1,3}|[st]|src|dst)(_triples)?|segment_ids|batch_key", _VECTOR, True),
+    (r"(atom|node|edge)_types?(_key|_flat)?|atomic_numbers?(_key)?|species", _INDEX, True),
+    (r"(.*_)?(indices|indexes|idxs|inds|ids)", _INDEX, False),
+    (r"(.*_)?(idx|index|ind|id)[0-9]?|(idx|index)_.+|[ij]", _INDEX, False),
+    (r"batch(es)?|rows?|cols?|dst|labels?|tokens|cluster|(.*_)?ptr", _INDEX, False),
+    (r"(.*_)?(counts?|lens|sizes|seqlens|natoms|repeats|durations)|(seq_)?lengths", _INDEX, False),
+)  # fmt: skip
+_NOT_TENSORS = re.compile(
+    r"(.*_)?(key|name|mode|config|cfg|args|kwargs|dict|list|cache|shape|device|dtype|fn|type)s?"
+    r"|(use|return|with|output)_.+|training|data|batch_dict|ctx"
+)
+
+_TYPES = {
+    **dict.fromkeys(["Tensor", "OptTensor", "Variable", "Adj"], TENSOR),
+    **dict.fromkeys(["LongTensor", "IntTensor"], INDEX),
+    **dict.fromkeys(["BoolTensor", "ByteTensor"], MASK),
+    **dict.fromkeys(["FloatTensor", "HalfTensor"], Value("tensor", dtype="float")),
+    **dict.fromkeys(["ndarray", "NDArray"], ARRAY),
+    **dict.fromkeys(["str", "bytes", "AnyStr"], TEXT),
+    **dict.fromkeys(["float", "bool"], NUMBER),
+    "Parameter": Value("tensor", dtype="float", gradient=LIKELY),
+    "DoubleTensor": Value("tensor", dtype="float", layout="double"),
+    "PairTensor": Value("tuple", items=(TENSOR, TENSOR)),
+    "Size": Value("tuple", element=INTEGER),
+    "int": INTEGER,
+    "slice": Value("slice"),
+    "None": constant(None)._replace(options=(), closed=False),
+}
+_CONTAINERS = {
+    **dict.fromkeys(["list", "sequence", "iterable", "iterator", "deque", "collection"], "list"),
+    **dict.fromkeys(["dict", "mapping", "mutablemapping", "ordereddict", "defaultdict"], "dict"),
+    **dict.fromkeys(["set", "frozenset", "abstractset"], "set"),
+    "tuple": "tuple",
+}
+_SHAPED = {"Float": "float", "Int": "int", "Integer": "int", "Int64": "int", "Bool": "bool"}
+FOREIGN_LIBRARIES = frozenset(
+    """
+    pandas polars xarray dask cupy scipy sklearn matplotlib seaborn plotly mpi4py asyncio queue
+    multiprocessing threading concurrent lmdb h5py redis requests tensorflow mxnet paddle ray
+    mindspore keras PIL cv2 pathlib os re json argparse io horovod
+    """.split()  # noqa: SIM905
+)
+
+
+@cache
+def _suggested(name: str) -> tuple[Value, bool] | None:
+    name = name.strip("_").lower()
+    return next(((v, alone) for pattern, v, alone in _NAMES if re.fullmatch(pattern, name)), None)
+
+
+def by_name(value: Value, name: str) -> Value:
+    """``value``, with what its name suggests where nothing better is known."""
+    if value.kind != "unknown" and (value.kind != "tensor" or value.dtype is not None):
+        return value
+    match _suggested(name):
+        case (suggestion, alone) if value.kind == "unknown":
+            return suggestion._replace(options=value.options) if alone else value
+        case (suggestion, _) if suggestion.kind == "tensor":
+            return value._replace(
+                dtype=suggestion.dtype,
+                guessed=True,
+                gradient=NO_GRADIENT,
+                rank=suggestion.rank if value.rank is None else value.rank,
+                unique=value.unique or suggestion.unique,
+            )
+        case (suggestion, _) if value.guessed and value.gradient == LIKELY:
+            return suggestion
+    return value
+
+
+def of_attribute(name: str) -> Value:
+    """An attribute of an unknown object: the fields of a graph batch are the same everywhere."""
+    if name == "batch" or name.endswith("_batch"):
+        return _VECTOR
+    return by_name(UNKNOWN, name)
+
+
+def of_forward_argument(name: str) -> Value:
+    """An argument of a module's ``forward`` is a tensor, unless it is named as something else."""
+    plain = _NOT_TENSORS.fullmatch(name.lower()) and not _suggested(name)
+    return UNKNOWN if plain else ACTIVATION
+
+
+def by_hint(value: Value, hint: str) -> Value:
+    """``value``, with what a use of it gave away (``summary.hints``)."""
+    if hint == "index" and value.kind in ("unknown", "tensor") and value.dtype != "int":
+        return value._replace(kind="tensor", dtype="int", gradient=NO_GRADIENT, guessed=False)
+    if value.kind == "unknown" or (value.guessed and hint not in ("index", "tensor")):
+        return Value(hint, value.options)
+    return value
+
+
+def by_annotation(annotation: tuple[Any, ...]) -> Value:
+    """What an annotation says, where it names none of the project's classes."""
+    dotted, *arguments = annotation
+    library, word = dotted.partition(".")[0], dotted.rpartition(".")[2]
+    inner = [by_annotation(argument) for argument in arguments]
+    if word in ("Optional", "Union"):
+        return join(inner) if inner else UNKNOWN
+    if word in ("Annotated", "Final", "ClassVar") or (library == "jaxtyping" and inner):
+        first = inner[0] if inner else UNKNOWN
+        return first._replace(dtype=_SHAPED[word]) if word in _SHAPED else first
+    if library in FOREIGN_LIBRARIES:
+        return FOREIGN
+    if library in ("jax", "jaxtyping", "chex"):
+        return Value("jax")
+    if word.lower() in _CONTAINERS:
+        kind = _CONTAINERS[word.lower()]
+        if kind == "tuple" and inner and arguments[-1] != ("...",):
+            return Value(kind, items=tuple(inner))
+        return Value(kind, element=inner[-1 if kind == "dict" else 0] if inner else None)
+    return _TYPES.get(word, UNKNOWN)
+
+
+def declared(stated: Value, value: Value) -> Value:
+    """``value``, held to what its annotation states."""
+    if stated.kind in ("unknown", "none", "mixed") and value is not NOTHING:
+        return stated if stated.kind == "mixed" and value.kind == "unknown" else value
+    if value.kind != stated.kind:
+        return stated._replace(options=value.options, closed=value.closed and bool(value.options))
+    if stated.is_container:
+        if value.items and stated.items and len(value.items) == len(stated.items):
+            return value._replace(items=tuple(map(declared, stated.items, value.items)))
+        if value.items or stated.element is None:
+            return value
+        return stated._replace(element=declared(stated.element, value.element or UNKNOWN))
+    if stated.dtype is not None:
+        gradient = value.gradient if stated.dtype == "float" else NO_GRADIENT
+        return value._replace(dtype=stated.dtype, gradient=gradient, guessed=False)
+    return value._replace(guessed=value.guessed and value.dtype is not None)

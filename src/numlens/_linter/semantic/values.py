@@ -1,0 +1,247 @@
+"""What is known of a value, and how two accounts of it are joined."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
+
+from numlens._linter.semantic.project import Call, Scope
+
+T = TypeVar("T")
+
+# Whether a gradient flows through a tensor, from surely not to surely.
+NO_GRADIENT, UNLIKELY, UNSURE, LIKELY, GRADIENT = range(5)
+
+_MOST_OPTIONS = 12
+_DEEPEST_ITEMS = 3
+
+
+class Constant(NamedTuple):
+    """A literal, with the line that set it, if it came through a variable or an argument."""
+
+    value: object
+    scope: Scope | None = None
+    line: int = 0
+
+
+class External(NamedTuple):
+    """Something imported from outside the project."""
+
+    name: str
+
+
+class Defined(NamedTuple):
+    """A function, class or module of the project."""
+
+    scope: Scope
+    bound: bool = False
+
+
+class Instance(NamedTuple):
+    """An object of a class of the project or, for ``self``, of one derived from it."""
+
+    cls: Scope
+    exact: bool
+    above: bool = False  # As ``super()`` sees it.
+
+
+class Built(NamedTuple):
+    """An object of an external class."""
+
+    name: str
+    call: Call | None
+    method: str = ""
+
+
+class Partial(NamedTuple):
+    """The result of a call of ``functools.partial``."""
+
+    call: Call
+
+
+Option = Constant | External | Defined | Instance | Built | Partial
+
+
+class Value(NamedTuple):
+    """None, in any field, means that nothing is known."""
+
+    kind: str = "unknown"
+    """tensor, array, jax, number, str, none, slice, list, tuple, set, dict, object or foreign."""
+    options: tuple[Option, ...] = ()
+    """The very things that it may be."""
+    closed: bool = False
+    """Whether it is surely one of its options."""
+    guessed: bool = False
+    """Whether only a convention speaks for its kind or its dtype."""
+    dtype: str | None = None
+    """float, int or bool."""
+    device: str | None = None
+    """cpu, cuda, or default where none was asked for."""
+    gradient: int = UNSURE
+    rank: int | None = None
+    unique: bool = False
+    """No element repeats, or none along the axis that it indexes."""
+    uniform: bool = False
+    """All elements are one number."""
+    thin: int | None = None
+    """An axis of extent 1."""
+    layout: str | None = None
+    """sparse, quantized or double."""
+    items: "tuple[Value, ...] | None" = None
+    """Of a container: each item, or for a dict each value."""
+    keys: "tuple[Value, ...] | None" = None
+    element: "Value | None" = None
+    """Of a container whose length is not known: any item."""
+
+    @property
+    def constants(self) -> list[Constant]:
+        return [option for option in self.options if isinstance(option, Constant)]
+
+    @property
+    def literal(self) -> object:
+        """Its one constant value, or else ``...``."""
+        constants = self.constants
+        if self.closed and constants and len(constants) == len(self.options):
+            first = constants[0].value
+            if all(constant.value == first for constant in constants):
+                return first
+        return ...
+
+    @property
+    def is_container(self) -> bool:
+        return self.kind in ("list", "tuple", "set", "dict")
+
+
+UNKNOWN = Value()
+NOTHING = Value("nothing", closed=True)  # No value yet: joining it changes nothing.
+NUMBER = Value("number")
+INTEGER = Value("number", dtype="int")
+TEXT = Value("str")
+ARRAY = Value("array")
+FOREIGN = Value("foreign")
+TENSOR = Value("tensor")
+
+_CONSTANT_KINDS: dict[type, tuple[str, str | None]] = {
+    str: ("str", None),
+    int: ("number", "int"),
+    bool: ("number", "bool"),
+    float: ("number", "float"),
+    complex: ("number", "float"),
+    type(None): ("none", None),
+    type(...): ("slice", None),
+}
+
+
+def constant(value: object) -> Value:
+    kind, dtype = _CONSTANT_KINDS.get(type(value), ("unknown", None))
+    return Value(kind, (Constant(value),), True, False, dtype)
+
+
+def only(option: Option) -> Value:
+    return Value("object", (option,), True)
+
+
+def set_at(value: Value, scope: Scope, line: int) -> Value:
+    """Record where the value's constants were set, unless that is known."""
+    if not any(type(option) is Constant and not option.line for option in value.options):
+        return value
+    return value._replace(
+        options=tuple(
+            Constant(option.value, scope, line)
+            if isinstance(option, Constant) and not option.line
+            else option
+            for option in value.options
+        )
+    )
+
+
+def join(values: Iterable[Value]) -> Value:
+    """What holds of a value that may be any of ``values``."""
+    result = NOTHING
+    for value in values:
+        result = _join(result, value, 0)
+    return result
+
+
+def _join(a: Value, b: Value, depth: int) -> Value:
+    if a is b or b.kind == "nothing":
+        return a
+    if a.kind == "nothing":
+        return b
+    options = a.options + tuple(o for o in b.options if not any(_same(o, p) for p in a.options))
+    closed = a.closed and b.closed and len(options) <= _MOST_OPTIONS
+    if a.kind == b.kind:
+        facts = _common(a, b, depth)
+    elif "none" in (a.kind, b.kind):
+        facts = b if a.kind == "none" else a
+    elif "unknown" in (a.kind, b.kind):
+        facts = _loosened(b if a.kind == "unknown" else a)
+    elif {a.kind, b.kind} == {"list", "tuple"}:
+        facts = _common(a, b, depth)
+    elif {a.kind, b.kind} == {"tensor", "number"}:  # As a sum that starts from 0.
+        facts = (a if a.kind == "tensor" else b)._replace(guessed=True)
+    else:
+        facts = Value("mixed")
+    return facts._replace(options=options[:_MOST_OPTIONS], closed=closed)
+
+
+def _same(a: Option, b: Option) -> bool:
+    """Calls are compared by identity: their terms are deep, and may hold cycles."""
+    if isinstance(a, Built | Partial) and isinstance(b, Built | Partial):
+        first, second = a.call and a.call.term, b.call and b.call.term
+        return first is second and a[2:] == b[2:] and (first is not None or a == b)
+    return type(a) is type(b) and a == b
+
+
+def _loosened(value: Value) -> Value:
+    """The other is unknown. It is probably of the same kind, but nothing that silences holds."""
+    return value._replace(
+        guessed=True,
+        device=None,
+        gradient=max(value.gradient, UNSURE),
+        unique=False,
+        uniform=False,
+        thin=None,
+        layout=None,
+        items=value.items and tuple(item._replace(closed=False) for item in value.items),
+    )
+
+
+def _common(a: Value, b: Value, depth: int) -> Value:
+    items = keys = element = None
+    if a.is_container and depth < _DEEPEST_ITEMS:
+        if a.kind == "dict" and a.keys is not None and b.keys is not None:
+            keys = (a.keys + b.keys)[: 4 * _MOST_OPTIONS]
+            items = ((a.items or ()) + (b.items or ()))[: len(keys)]
+        elif a.kind != "dict" and a.items and b.items and len(a.items) == len(b.items):
+            items = tuple(_join(x, y, depth + 1) for x, y in zip(a.items, b.items, strict=True))
+        else:
+            element = _join(any_item(a, depth + 1), any_item(b, depth + 1), depth + 1)
+    dtype = a.dtype or b.dtype if None in (a.dtype, b.dtype) else _agreed(a.dtype, b.dtype)
+    return Value(
+        a.kind,
+        guessed=a.guessed or b.guessed or (dtype is not None and a.dtype != b.dtype),
+        dtype=dtype,
+        device=_agreed(a.device, b.device),
+        gradient=max(a.gradient, b.gradient),
+        rank=_agreed(a.rank, b.rank),
+        unique=a.unique and b.unique,
+        uniform=a.uniform and b.uniform,
+        thin=_agreed(a.thin, b.thin),
+        layout=_agreed(a.layout, b.layout),
+        items=items,
+        keys=keys,
+        element=element,
+    )
+
+
+def _agreed(a: T, b: T) -> T | None:
+    return a if a == b else None
+
+
+def any_item(container: Value, depth: int = 0) -> Value:
+    """Any item of a list, tuple or set, or any value of a dict."""
+    if container.items is None:
+        return container.element or UNKNOWN
+    result = NOTHING
+    for item in container.items:
+        result = _join(result, item, depth)
+    return result

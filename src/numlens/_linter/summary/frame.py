@@ -1,0 +1,151 @@
+"""The state of a file and of a scope while they are summarised: names, branches and records."""
+
+import ast
+import builtins
+import marshal
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from numlens._linter.summary.terms import UNKNOWN, Body, Context, Span, Term
+
+_BUILTINS = {name: ("name", f"builtins.{name}") for name in dir(builtins)}
+_MOST_ALTERNATIVES = 32
+
+Changes = dict[str, Term | None]
+
+
+class File:
+    """What the scopes of one file share."""
+
+    def __init__(self, text: str, tree: ast.Module) -> None:
+        self.tree = tree
+        self.frames: list[Frame] = []
+        self.waiting: deque[Callable[[], None]] = deque()
+        self.keys: dict[str, list[int]] = {}
+        self.imports: dict[str, None] = {}
+        self.stars: list[str] = []
+        self.is_script = False
+        self._lines = None if text.isascii() else text.split("\n")
+        self._encoded: dict[int, bytes] = {}
+
+    def span(self, node: Any) -> Span:
+        if self._lines is None:
+            return node.lineno, node.col_offset + 1, node.end_lineno, node.end_col_offset + 1
+        start = self._column(self._lines, node.lineno, node.col_offset)
+        end = self._column(self._lines, node.end_lineno, node.end_col_offset)
+        return node.lineno, start, node.end_lineno, end
+
+    def _column(self, lines: list[str], line: int, offset: int) -> int:
+        """``ast`` counts bytes of UTF-8; people count characters."""
+        if lines[line - 1].isascii():
+            return offset + 1
+        if line not in self._encoded:
+            self._encoded[line] = lines[line - 1].encode()
+        return len(self._encoded[line][:offset].decode(errors="ignore")) + 1
+
+
+class Frame:
+    """One scope. Its functions are read after it, so they see its names as they stand last."""
+
+    def __init__(self, file: File, node: Any, kind: str, name: str, parent: "Frame | None") -> None:
+        self.file = file
+        self.node = node
+        self.kind = kind
+        self.name = name
+        self.parent = parent
+        self.number = len(file.frames)
+        file.frames.append(self)
+        self.body = Body({}, [], [], [], [], {}, {}, [], [])
+        self.names: dict[str, Term] = {}
+        self.context: Context = (0, 0)
+        self.keys: dict[str, None] = {}
+        self.outer_names: set[str] = set()
+        self.watched: list[tuple[str, ast.expr, Term]] = []
+        self._trail: Changes = {}
+        self._free: dict[str, Term] = {}
+        self._assignments: list[Term] = []
+
+    def look_up(self, name: str) -> Term:
+        return self.names.get(name) or self._free.get(name) or self._look_outside(name)
+
+    def _look_outside(self, name: str) -> Term:
+        owner = self._owner(name)
+        if owner is None:
+            term: Term = _BUILTINS.get(name) or ("global", name)
+        else:
+            term = owner.names[name]
+            if term[0] != "name" and term[0] != "def":
+                owner.body.variables.setdefault(name, term)
+                term = ("free", owner.number, name)
+        self._free[name] = term
+        return term
+
+    def _owner(self, name: str) -> "Frame | None":
+        frame = self.parent
+        while frame is not None and (frame.kind == "class" or name not in frame.names):
+            frame = frame.parent
+        return frame
+
+    def bind(self, name: str, term: Term) -> None:
+        if name not in self._trail:
+            self._trail[name] = self.names.get(name)
+        self.names[name] = term
+
+    def assign(self, name: str, line: int, term: Term) -> None:
+        variable = ["var", name, line, term, None]
+        self._assignments.append(variable)
+        self.bind(name, variable)
+        if name in self.outer_names:
+            # The value may be the owner's own, or the one that this scope ends with.
+            owner = self._owner(name) or self.file.frames[0]
+            self.body.variables[name] = variable
+            before = owner.body.variables.get(name) or owner.names.get(name) or UNKNOWN
+            owner.body.variables[name] = either([before, ("free", self.number, name)])
+
+    def open_branch(self) -> Changes:
+        outer, self._trail = self._trail, {}
+        return outer
+
+    def close_branch(self, outer: Changes) -> Changes:
+        """Undo what was bound since ``open_branch``, and return it."""
+        changes: Changes = {}
+        for name, before in self._trail.items():
+            changes[name] = self.names.get(name)
+            if before is None:
+                self.names.pop(name, None)
+            else:
+                self.names[name] = before
+        self._trail = outer
+        return changes
+
+    def merge(self, branches: list[Changes]) -> None:
+        """Continue after one of ``branches`` was taken."""
+        for name in {name: None for branch in branches for name in branch}:
+            before = self.names.get(name)
+            terms = [term for branch in branches if (term := branch.get(name, before))]
+            if terms:
+                self.bind(name, either(terms))
+
+    def pack(self) -> bytes:
+        if self.kind != "function":
+            for name, term in self.names.items():
+                self.body.variables.setdefault(name, term)
+        try:
+            return marshal.dumps((None, *self.body))
+        except ValueError:  # Too deep. Written in order, each assignment refers to earlier ones.
+            return marshal.dumps((self._assignments, *self.body))
+
+
+def either(terms: Iterable[Term]) -> Term:
+    """Any one of ``terms``. Of alternative imports the first is taken, as it is tried first."""
+    distinct = list({id(term): term for term in terms}.values())
+    if len(distinct) == 1:
+        return distinct[0]
+    if distinct[0][0] == "name" and all(_is_fallback(term) for term in distinct[1:]):
+        return distinct[0]
+    return ("either", *distinct) if len(distinct) <= _MOST_ALTERNATIVES else UNKNOWN
+
+
+def _is_fallback(term: Term) -> bool:
+    return term[0] == "name" or (term[0] == "var" and term[3] == ("const", None))

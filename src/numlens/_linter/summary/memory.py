@@ -1,0 +1,124 @@
+"""Whether a tensor of uninitialised memory is read before anything is written to it."""
+
+import ast
+import re
+from collections.abc import Callable
+from typing import Any
+
+from numlens._linter.summary.flow import Flow, called
+
+# Methods and wrappers whose result is still that memory.
+_VIEWS = frozenset(
+    """
+    to cuda cpu float double half long contiguous view reshape t T data detach clone unsqueeze
+    squeeze permute transpose flatten requires_grad_ pin_memory type type_as Parameter Buffer
+    """.split()  # noqa: SIM905
+)
+_READS = frozenset(
+    """
+    add_ sub_ mul_ div_ addmm_ addcmul_ index_add index_add_ scatter_add scatter_add_ sum mean
+    std var norm max min argmax matmul mm softmax exp item tolist linear relu einsum
+    """.split()  # noqa: SIM905
+)
+_SHAPE_ONLY = frozenset(["shape", "size", "dim", "ndim", "device", "dtype", "numel", "stride"])
+_INITIALISERS = re.compile(r"reset|init(?!__)|load|apply|parameters|setattr")
+
+
+def first_read(node: ast.expr, flow: Flow, whole_file: Callable[[], Flow]) -> int | None:
+    """The line of a read that no write comes before, or 0 for a parameter that is never filled."""
+    node, is_parameter = _outermost(node, flow)
+    call = flow.call_of(node)
+    name = flow.target(node)
+    if call is not None and called(call).startswith("register_") and call.args:
+        name, is_parameter = f".{getattr(call.args[0], 'value', '')}", True
+    if name is None or isinstance(flow.parents[node], ast.AugAssign):
+        return node.lineno if _is_read(node, flow) else None
+    if name.startswith("."):
+        return _attribute_read(name, node, is_parameter, whole_file())
+    for use in flow.uses_after(name, flow.parents[node]):
+        use, _ = _outermost(use, flow)
+        if not _is_shape(use, flow):
+            return int(use.lineno) if _is_read(use, flow) else None
+    return None
+
+
+def _attribute_read(name: str, node: ast.AST, is_parameter: bool, flow: Flow) -> int | None:
+    """Methods run in any order, so any use that might fill the attribute clears it."""
+    owner: Any = node
+    while owner is not None and not isinstance(owner, ast.ClassDef):
+        owner = flow.parents.get(owner)
+    if owner is None or _fills_unseen(owner):
+        return None
+    reads = []
+    for use in flow.uses(name):
+        holder = flow.parents[use]
+        if isinstance(use.ctx, ast.Store) and not isinstance(holder, ast.AugAssign):
+            if not owner.lineno <= use.lineno <= owner.end_lineno or holder.lineno == use.lineno:
+                continue
+            return None
+        use, _ = _outermost(use, flow)
+        if _is_read(use, flow) or _is_in_forward(use, flow):
+            reads.append(int(use.lineno))
+        elif not _is_shape(use, flow):
+            return None
+    own = [line for line in reads if owner.lineno <= line <= owner.end_lineno]
+    return own[0] if own else 0 if is_parameter else None
+
+
+def _fills_unseen(owner: ast.ClassDef) -> bool:
+    """Whether the class fills its tensors without naming them, or has that done elsewhere."""
+    own = {item.name for item in owner.body if isinstance(item, ast.FunctionDef)}
+    for node in ast.walk(owner):
+        if isinstance(node, ast.Call):
+            name = called(node)
+            if name not in own and not name.endswith("_") and _INITIALISERS.search(name):
+                return True
+    return False
+
+
+def _outermost(node: Any, flow: Flow) -> tuple[Any, bool]:
+    """The largest expression that is still the same memory, and whether it is a parameter."""
+    is_parameter = False
+    while True:
+        holder = flow.parents.get(node)
+        if isinstance(holder, ast.Attribute) and holder.attr in _VIEWS:
+            outer = flow.parents[holder]
+            node = outer if isinstance(outer, ast.Call) and outer.func is holder else holder
+        elif isinstance(holder, ast.Call) and called(holder) in ("Parameter", "Buffer"):
+            node, is_parameter = holder, True
+        elif isinstance(holder, ast.Subscript) and holder.value is node:
+            node = holder
+        elif isinstance(holder, ast.IfExp) and holder.test is not node:
+            node = holder
+        else:
+            return node, is_parameter
+
+
+def _is_read(node: ast.AST, flow: Flow) -> bool:
+    holder = flow.parents.get(node)
+    if isinstance(holder, ast.Attribute):
+        return holder.attr in _READS
+    if isinstance(holder, ast.Call):
+        return called(holder) in _READS
+    return isinstance(holder, ast.BinOp | ast.AugAssign)
+
+
+def _is_shape(node: ast.AST, flow: Flow) -> bool:
+    holder = flow.parents.get(node)
+    if isinstance(holder, ast.Compare):
+        return isinstance(holder.ops[0], ast.Is | ast.IsNot)
+    return isinstance(holder, ast.Attribute) and holder.attr in _SHAPE_ONLY
+
+
+def _is_in_forward(node: Any, flow: Flow) -> bool:
+    """Whether ``forward`` passes it on, which is to read it."""
+    holder = flow.parents.get(node)
+    if _is_shape(node, flow) or isinstance(getattr(node, "ctx", None), ast.Store):
+        return False
+    if getattr(holder, "attr", "").endswith("_") or getattr(holder, "arg", "") == "out":
+        return False
+    if isinstance(holder, ast.Call) and called(holder).endswith("_"):
+        return False
+    while node is not None and not isinstance(node, ast.FunctionDef):
+        node = flow.parents.get(node)
+    return node is not None and node.name == "forward"

@@ -1,0 +1,164 @@
+"""Whether anything depends on the order of a directory listing or of a set."""
+
+import ast
+from typing import Any
+
+from numlens._linter.summary.flow import Flow, called
+
+_IGNORE_ORDER = frozenset(
+    """
+    sorted natsorted os_sorted sort unique len set frozenset any all sum min max bool Counter
+    isinstance print debug info warning error format repr str update union intersection difference
+    issubset issuperset isdisjoint assertCountEqual isin
+    """.split()  # noqa: SIM905
+)
+_KEEP_ORDER = frozenset(["list", "tuple", "iter", "reversed", "map", "filter", "tqdm", "chain"])
+_MAKE_SEQUENCE = frozenset(["list", "tuple"])
+_TAKE_ORDER = frozenset(["enumerate", "zip", "join", "next", "fromkeys", "fromiter", "extend"])
+_SET_METHODS = frozenset(["union", "intersection", "difference", "symmetric_difference", "copy"])
+_COLLECTORS = frozenset(
+    ["append", "extend", "insert", "appendleft", "write", "writerow", "put", "add_module"]
+    + ["cat", "concat", "concatenate", "vstack", "hstack", "backward", "step"]
+    + ["rand", "randn", "randint", "random", "choice", "shuffle", "normal", "uniform"]
+)
+_DEEPEST = 12
+
+
+def listing_matters(node: ast.expr, flow: Flow) -> bool:
+    """Whether the order of the sequence that ``node`` gives can reach the program's results."""
+    return _Order(flow).matters(node, 0)
+
+
+def set_orderings(node: ast.expr, flow: Flow) -> list[ast.expr]:
+    """The places where an order that matters is taken from the set that ``node`` gives."""
+    return _Order(flow).orderings(node, 0)
+
+
+def is_iterated(node: ast.expr, flow: Flow) -> bool:
+    """Whether ``node`` is only looped over, so that a list would serve as well as an iterator."""
+    holder, call = flow.parents.get(node), flow.call_of(node)
+    if call is not None:
+        return called(call) in _MAKE_SEQUENCE or called(call) == "enumerate"
+    return isinstance(holder, ast.For | ast.comprehension) and holder.iter is node
+
+
+class _Order:
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self.seen: set[ast.AST] = set()
+
+    def matters(self, node: Any, depth: int) -> bool:
+        if node in self.seen or depth > _DEEPEST:
+            return False
+        self.seen.add(node)
+        holder = self.flow.parents.get(node)
+        if (call := self.flow.call_of(node)) is not None:
+            return self._call_matters(call, depth)
+        if (name := self.flow.target(node)) is not None:
+            return self._variable_matters(name, holder, depth)
+        match holder:
+            case ast.For(iter=source) if source is node:
+                return self._loop_matters(holder, depth)
+            case ast.comprehension(iter=source) if source is node:
+                return self._comprehension_matters(self.flow.parents[holder], depth)
+            case ast.withitem(optional_vars=ast.Name(id=name)):
+                return self._variable_matters(name, holder.optional_vars, depth)
+            case ast.IfExp(test=test) if test is node:
+                return False
+            case ast.BinOp() | ast.IfExp() | ast.BoolOp() | ast.Starred() | ast.List():
+                return self.matters(holder, depth + 1)
+            case ast.Assign(targets=[ast.Tuple(elts=[_]) | ast.List(elts=[_])]):
+                return False
+        return isinstance(holder, ast.Subscript | ast.Return | ast.Assign | ast.YieldFrom) or (
+            isinstance(holder, ast.Yield | ast.Tuple | ast.Dict | ast.Lambda)
+            or (isinstance(holder, ast.Attribute) and holder.attr in ("index", "pop"))
+        )
+
+    def _call_matters(self, call: ast.Call, depth: int) -> bool:
+        name = called(call)
+        if name in _KEEP_ORDER or name == "join":
+            return self._is_kept(call) if name == "join" else self.matters(call, depth + 1)
+        if name in ("extend", "append") and isinstance(call.func, ast.Attribute):
+            return self._collection_matters(call.func.value, call, depth)
+        return name not in _IGNORE_ORDER and not name.endswith(("Error", "Exception"))
+
+    def _is_kept(self, node: ast.AST) -> bool:
+        """False for a joined text that only goes into a message."""
+        while isinstance(node, ast.expr):
+            if isinstance(node, ast.Call) and called(node) in ("print", "warn", "warning", "info"):
+                return False
+            node = self.flow.parents[node]
+        return not isinstance(node, ast.Raise | ast.Assert)
+
+    def _variable_matters(self, name: str, statement: Any, depth: int) -> bool:
+        uses = self.flow.uses_after(name, statement)
+        for use in uses:
+            holder = self.flow.parents[use]
+            if isinstance(holder, ast.Attribute) and holder.attr == "sort":
+                return False
+            if self.matters(use, depth + 1):
+                return True
+        # An attribute, or a module's variable that nothing here reads, is for others to use.
+        return name.startswith(".") or (not uses and isinstance(self.flow.root, ast.Module))
+
+    def _collection_matters(self, owner: ast.expr, after: ast.AST, depth: int) -> bool:
+        if isinstance(owner, ast.Name):
+            return self._variable_matters(owner.id, after, depth)
+        if isinstance(owner, ast.Attribute):
+            return self._variable_matters(f".{owner.attr}", after, depth)
+        return True
+
+    def _comprehension_matters(self, node: ast.AST, depth: int) -> bool:
+        return not isinstance(node, ast.SetComp | ast.DictComp) and self.matters(node, depth + 1)
+
+    def _loop_matters(self, loop: ast.For, depth: int) -> bool:
+        """A loop that only visits each item, as to delete it, has no order to keep."""
+        sorts = [n for n in ast.walk(loop) if isinstance(n, ast.Call) and "sort" in called(n)]
+        if sorts and isinstance(loop.iter, ast.Call) and called(loop.iter) == "walk":
+            return False
+        for node in ast.walk(loop):
+            if isinstance(node, ast.Yield | ast.YieldFrom):
+                return True
+            if isinstance(node, ast.Call) and called(node) in _COLLECTORS:
+                if called(node) not in ("append", "extend"):
+                    return True
+                if self._collection_matters(getattr(node.func, "value", node), loop, depth):
+                    return True
+            elif isinstance(node, ast.AugAssign) and isinstance(node.value, ast.List):
+                if self._collection_matters(node.target, loop, depth):
+                    return True
+            elif _numbers_items(node):
+                return True
+        return False
+
+    def orderings(self, node: Any, depth: int) -> list[ast.expr]:
+        if depth > _DEEPEST:
+            return []
+        holder = self.flow.parents.get(node)
+        if (call := self.flow.call_of(node)) is not None:
+            name = called(call)
+            if name in _KEEP_ORDER - _MAKE_SEQUENCE:
+                return self.orderings(call, depth + 1)
+            taken = name in _MAKE_SEQUENCE or name in _TAKE_ORDER
+            return [call] if taken and self._call_matters(call, depth) else []
+        if (target := self.flow.target(node)) is not None:
+            uses = [use for use in self.flow.uses_after(target, holder) if use not in self.seen]
+            found = [place for use in uses for place in self.orderings(use, depth + 1)]
+            self.seen.update(uses)
+            return found
+        match holder:
+            case ast.BinOp():
+                return self.orderings(holder, depth + 1)
+            case ast.Attribute(attr=method) if method in _SET_METHODS:
+                return self.orderings(self.flow.parents[holder], depth + 1)
+            case ast.For() | ast.comprehension() | ast.Starred():
+                return [node] if self.matters(node, depth) else []
+        return []
+
+
+def _numbers_items(node: ast.AST) -> bool:
+    """``ids[word] = len(ids)``."""
+    match node:
+        case ast.Assign(targets=[ast.Subscript()], value=ast.Call(func=ast.Name(id="len"))):
+            return True
+    return False
