@@ -8,11 +8,11 @@ from numlens._terminal import paint
 
 
 def render(report: Report, colour: bool) -> str:
-    lines = [_line(finding, colour) for finding in report.findings]
+    lines = [line(finding, colour) for finding in report.findings]
     return "\n".join([*lines, summary(report, colour)]) + "\n"
 
 
-def _line(finding: Finding, colour: bool) -> str:
+def line(finding: Finding, colour: bool) -> str:
     where = wording.place(finding.path, finding.cell, finding.line, finding.column)
     code = paint(finding.code, CODE_STYLES[finding.confidence], colour)
     seen = f" [{observed}]" if (observed := wording.observed(finding)) else ""

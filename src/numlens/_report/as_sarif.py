@@ -18,9 +18,11 @@ _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 )
 _LEVELS = {"certain": "warning", "possible": "note"}
-_PROPERTIES = "op confidence devices phase deterministic_mode cell calls impact ranks".split()  # noqa: SIM905
-# In a message, square brackets start a link and braces a placeholder.
-_LITERAL = str.maketrans({"[": r"\[", "]": r"\]", "{": "{{", "}": "}}"})
+_PROPERTIES = (
+    *("op", "confidence", "devices", "phase", "deterministic_mode"),
+    *("cell", "calls", "impact", "ranks"),
+)
+_LITERAL = str.maketrans({"{": "{{", "}": "}}"})
 
 
 def render(report: Report) -> str:
@@ -105,4 +107,5 @@ def _uri(path: str) -> str:
 
 
 def _message(text: str) -> Json:
-    return {"text": text.translate(_LITERAL)}
+    """Braces would make a placeholder, and ``[text](target)`` a link."""
+    return {"text": text.translate(_LITERAL).replace("](", "] (")}

@@ -14,7 +14,7 @@ _LABEL_STYLES = {"help": "bold green", "note": "bold", "seen": "bold"}
 
 
 def render(report: Report, colour: bool) -> str:
-    blocks = [_block(finding, report.sources, colour) for finding in report.findings]
+    blocks = [block(finding, report.sources, colour) for finding in report.findings]
     return "\n\n".join([*blocks, summary(report, colour)]) + "\n"
 
 
@@ -31,7 +31,8 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
-def _block(finding: Finding, sources: Sources, colour: bool) -> str:
+def block(finding: Finding, sources: Sources, colour: bool) -> str:
+    """One finding."""
     style = CODE_STYLES[finding.confidence]
     margin = " " * len(str(finding.line))
     where = wording.place(finding.path, finding.cell, finding.line, finding.column)

@@ -49,3 +49,22 @@ class Finding:
     calls: int | None = None
     impact: float | None = None
     ranks: tuple[int, ...] | None = None
+
+    def __str__(self) -> str:
+        from numlens._report.as_concise import line
+
+        return line(self, colour=False)
+
+    def _repr_html_(self) -> str:
+        return Findings([self])._repr_html_()
+
+
+class Findings(list[Finding]):
+    """A list of findings that Jupyter shows with their source."""
+
+    def _repr_html_(self) -> str:
+        from numlens._report.as_html import fragment
+        from numlens._report.report import Report
+        from numlens._report.sources import Sources, read_running
+
+        return fragment(Report(command="", findings=self, sources=Sources(read_running)))

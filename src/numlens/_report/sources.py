@@ -1,6 +1,7 @@
 """The user's source lines, for excerpts."""
 
 import io
+import linecache
 import os
 import re
 import tokenize
@@ -23,6 +24,11 @@ def read_python(path: str, cell: int | None = None) -> str | None:
         return data.decode(encoding, "replace")
     except (OSError, SyntaxError, LookupError, ValueError):
         return None
+
+
+def read_running(path: str, cell: int | None = None) -> str | None:
+    """The text of code that this process runs, which may be a cell of a live notebook."""
+    return read_python(path, cell) or "".join(linecache.getlines(path))
 
 
 class Sources:

@@ -1,0 +1,71 @@
+"""``numlens replay``."""
+
+from pathlib import Path
+
+import click
+
+from numlens._cli import running
+from numlens._cli.output import output_option
+from numlens._cli.reporting import format_option
+from numlens._extras import require
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command(context_settings=running.SETTINGS)
+@running.script_arguments
+@click.option(
+    "--runs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Run the script up to N times. The default is 2, or 1 with --save or --against.",
+)
+@click.option(
+    "--max-ops",
+    type=click.IntRange(min=1, max=1 << 62),
+    metavar="N",
+    help="Stop each run after N operations.",
+)
+@click.option("--save", type=_FILE, metavar="FILE", help="Keep the first run's recording in FILE.")
+@click.option("--against", type=_FILE, metavar="FILE", help="Compare with a saved recording.")
+@format_option
+@output_option
+def command(
+    name: str,
+    arguments: tuple[str, ...],
+    is_module: bool,
+    runs: int | None,
+    max_ops: int | None,
+    save: Path | None,
+    against: Path | None,
+    format: str,
+    output: Path | None,
+) -> int:
+    """Run a script twice, and name the first line that differs.
+
+    Compares the results of each PyTorch operation, and gives the likely cause of the first
+    difference. Options go before SCRIPT; what follows it is the script's.
+
+    \b
+    Examples:
+      numlens replay train.py --epochs 1
+      numlens replay --runs 5 --max-ops 100000 train.py
+      numlens replay --save laptop.rec train.py
+      numlens replay --against laptop.rec train.py
+    """
+    require("torch", "numlens replay")
+    from numlens._runtime.launch.ranks import Ranks
+    from numlens._runtime.replaying.command import Options, replay
+
+    if runs == 1 and not (save or against):
+        raise click.UsageError("one run has nothing to compare with. Add --save or --against.")
+    script, ranks = running.script_of(name, arguments, is_module, output), Ranks()
+    options = Options(
+        runs=runs or (1 if save or against else 2),
+        max_ops=max_ops,
+        save=save,
+        against=against,
+        spare_stdout=running.spares_stdout(format, output),
+    )
+    report = replay(script, options, ranks, running.progress(ranks))
+    return running.conclude(report, ranks, format, output)

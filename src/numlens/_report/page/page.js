@@ -1,0 +1,65 @@
+// The filters. Without them the page still shows everything.
+"use strict";
+(() => {
+  const filters = document.getElementById("filters");
+  if (!filters) return;
+  const UNFOLD_UP_TO = 200;
+  const [words, shown, fold] = ["words", "shown", "fold"].map((id) => document.getElementById(id));
+  const cards = [...document.querySelectorAll(".verdict button")];
+  const menus = [...filters.querySelectorAll("select")];
+  const files = [...document.querySelectorAll(".file")].map((node) => ({
+    node,
+    count: node.querySelector(".count"),
+    findings: [...node.querySelectorAll("article")].map((article) => ({ article, text: null })),
+  }));
+  const total = files.reduce((sum, file) => sum + file.findings.length, 0);
+  let remedy = "";
+
+  function matches(finding, terms) {
+    const data = finding.article.dataset;
+    if (remedy && data.remedy !== remedy) return false;
+    // A finding that names no device holds on all of them.
+    const fits = (menu) => !menu.value || !data[menu.name] || data[menu.name].includes(menu.value);
+    if (!menus.every(fits)) return false;
+    if (terms.length) finding.text ??= finding.article.textContent.toLowerCase();
+    return terms.every((term) => finding.text.includes(term));
+  }
+
+  function update() {
+    const terms = words.value.toLowerCase().split(/\s+/).filter(Boolean);
+    let visible = 0;
+    for (const file of files) {
+      let count = 0;
+      for (const finding of file.findings) {
+        const hidden = !matches(finding, terms);
+        if (finding.article.hidden !== hidden) finding.article.hidden = hidden;
+        count += !hidden;
+      }
+      file.node.hidden = count === 0;
+      file.count.textContent = count;
+      visible += count;
+    }
+    const [some, all] = [visible, total].map((number) => number.toLocaleString("en"));
+    shown.textContent = `Showing ${some} of ${all}`;
+    unfold(visible <= UNFOLD_UP_TO);
+  }
+
+  function unfold(open) {
+    for (const file of files) file.node.open = open;
+    fold.value = open ? "" : "open";
+    fold.textContent = open ? "Fold all" : "Unfold all";
+  }
+
+  for (const card of cards) {
+    card.addEventListener("click", () => {
+      remedy = remedy === card.value ? "" : card.value;
+      for (const other of cards) other.setAttribute("aria-pressed", other.value === remedy);
+      update();
+    });
+  }
+  filters.addEventListener("input", update);
+  fold.addEventListener("click", () => unfold(Boolean(fold.value)));
+  addEventListener("beforeprint", () => unfold(true));
+  filters.hidden = false;
+  update();
+})();

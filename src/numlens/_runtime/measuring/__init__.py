@@ -1,0 +1,1 @@
+"""``measure``: running the catalog's operations, to see how they vary on this machine."""

@@ -1,0 +1,1 @@
+"""``replay``: recording runs, and finding and explaining their first difference."""

@@ -1,0 +1,155 @@
+"""Every private name of PyTorch that numlens uses, each with what is lost when it is gone."""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from types import CodeType
+from typing import Any
+
+import torch
+
+from numlens._errors import NumlensError
+
+_LOSSES = {
+    "lines": "backward operations are reported at the line that started the backward pass",
+    "threads": "operations in other threads are not seen",
+    "inference": "some operations under inference_mode are not recognised",
+}
+
+_gone: dict[str, str] = {}
+
+
+def _find(module: str, path: str, loss: str | None = None) -> Any:
+    """The thing at ``path`` in a module, or None."""
+    try:
+        found: Any = import_module(module)
+        for name in path.split("."):
+            found = getattr(found, name)
+    except (ImportError, AttributeError):
+        if loss:
+            _gone[loss] = f"{module}.{path}"
+        return None
+    return found
+
+
+def _require(module: str, path: str) -> Any:
+    if (found := _find(module, path)) is None:
+        raise NumlensError(
+            f"cannot watch torch {torch.__version__}: it has no {module}.{path}. "
+            "Use a newer numlens, or an older PyTorch."
+        )
+    return found
+
+
+def losses() -> list[str]:
+    """A sentence for each thing that this release of PyTorch keeps numlens from doing."""
+    return [
+        f"torch {torch.__version__} has no {name}, so {_LOSSES[loss]}."
+        for loss, name in _gone.items()
+    ]
+
+
+DispatchMode: Any = _require("torch.utils._python_dispatch", "TorchDispatchMode")
+_require("torch._ops", "OpOverload")
+
+_current_node = _find("torch", "_C._current_autograd_node", "lines")
+_next_number = _find("torch", "_C._autograd._get_sequence_nr", "lines")
+_push = _find("torch", "_C._push_on_torch_dispatch_stack", "threads")
+_pop = _find("torch", "_C._pop_torch_dispatch_stack", "threads")
+_has_kernel = _find("torch", "_C._dispatch_has_kernel_for_dispatch_key", "inference")
+_keys = _find("torch", "_C.DispatchKey", "inference")
+_depth = _find("torch", "_C._len_torch_dispatch_stack")
+_eval_frame = _find("torch", "_C._dynamo.eval_frame")
+
+current_node: Callable[[], Any] = _current_node or (lambda: None)
+"""The autograd node that this thread is running."""
+next_node_number: Callable[[], int] = _next_number or (lambda: 0)
+"""The number that this thread's next autograd node will get."""
+
+
+def node_number(node: Any) -> int | None:
+    try:
+        number: int = node._sequence_nr()
+    except AttributeError:
+        _gone["lines"] = "Node._sequence_nr"
+        return None
+    return number
+
+
+def push_mode(mode: object) -> bool:
+    """Turn a mode on in this thread alone. ``with mode`` also sets flags for all threads."""
+    if _push and _pop:
+        _push(mode)
+    return bool(_push and _pop)
+
+
+def pop_mode() -> None:
+    if _pop and modes_on():
+        _pop(None)
+
+
+def modes_on() -> int:
+    """How many dispatch modes are on. While a mode handles a call, it does not count itself."""
+    return int(_depth()) if _depth else 0
+
+
+def schema(function: Any) -> Any:
+    """An operator's declaration, or None for a higher-order operator such as ``torch.cond``."""
+    return getattr(function, "_schema", None)
+
+
+def decomposition(function: Any) -> Callable[..., Any] | None:
+    """The kernel that spells an operator in terms of others, if it has none of its own."""
+    if not (_has_kernel and _keys and hasattr(function, "_op_dk")):
+        return None
+    name, composite = function.name(), _keys.CompositeImplicitAutograd
+    try:
+        own = any(_has_kernel(name, key) for key in ("CPU", "CUDA", "CompositeExplicitAutograd"))
+        if own or not _has_kernel(name, composite):
+            return None
+    except RuntimeError:  # TorchScript's own operators are unknown to the dispatcher.
+        return None
+    return lambda *args, **kwargs: function._op_dk(composite, *args, **kwargs)
+
+
+def is_tracer(tensor_type: type) -> bool:
+    """Whether tensors of this type stand in for real ones while PyTorch builds a graph."""
+    return tensor_type.__module__.startswith("torch._subclasses")
+
+
+def hide_from_compiler(code: CodeType) -> bool:
+    """Keep ``torch.compile`` out of a function and all that it calls, at no cost a call."""
+    try:
+        skip = _eval_frame._FrameAction.SKIP
+        _eval_frame.set_code_exec_strategy(code, _eval_frame._FrameExecStrategy(skip, skip))
+    except (AttributeError, TypeError):
+        return False
+    return True
+
+
+def compiled_code() -> list[CodeType] | None:
+    """The functions that ``torch.compile`` has compiled, or None if that cannot be told."""
+    if (utilities := sys.modules.get("torch._dynamo.utils")) is None:
+        return []
+    try:
+        return list(utilities.orig_code_map.values.values())
+    except AttributeError:
+        return None
+
+
+def dispatch_mode(handle: Callable[..., Any]) -> Any:
+    """A dispatch mode that gives every call to ``handle(function, types, args, kwargs)``."""
+
+    def dispatch(self: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return handle(function, types, args, kwargs or {})
+
+    hidden = hide_from_compiler(dispatch.__code__)
+    members = {
+        "__torch_dispatch__": dispatch,
+        "supports_higher_order_operators": True,
+        # Otherwise torch.compile would run eagerly, and go on doing so after the watch.
+        "ignore_compile_internals": classmethod(lambda cls: True),
+        # PyTorch's own way to hide it imports the whole compiler, and slows every call.
+        "_should_skip_dynamo": classmethod(lambda cls: not hidden),
+    }
+    return type("Watch", (DispatchMode,), members)()
