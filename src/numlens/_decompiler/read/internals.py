@@ -1,5 +1,6 @@
 """Every use of a JAX name that is not public, with what happens when the name is gone."""
 
+import re
 from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
@@ -76,3 +77,39 @@ def code_name(function: Any) -> str:
     if code.co_name == "reraise_with_filtered_traceback" and "fun" in code.co_freevars:
         return code_name(function.__closure__[code.co_freevars.index("fun")].cell_contents)
     return str(code.co_qualname)
+
+
+def policy_recipe(policy: Any) -> tuple[str | None, list[Any] | None]:
+    """The name of one of JAX's checkpoint policies, with the arguments that made it, if any."""
+    stock = vars(jax.checkpoint_policies)
+    if found := next((name for name, other in stock.items() if other is policy), None):
+        return found, None
+    maker = getattr(policy, "__qualname__", type(policy).__name__).partition(".")[0]
+    maker = re.sub(r"(?<=.)([A-Z])", r"_\1", maker).lower()
+    if not getattr(policy, "__module__", "").startswith("jax.") or maker not in stock:
+        return None, None
+    cells = getattr(policy, "__closure__", None) or ()
+    held = [cell.cell_contents for cell in cells] or list(vars(policy).values())
+    if len(held) == 1 and isinstance(held[0], (set, frozenset, tuple)):
+        return maker, sorted(held[0])
+    return (maker, held) if maker == "save_from_both_policies" else (None, None)
+
+
+def made_like(equation: Any) -> Any:
+    """A context in which new equations get this one's Python stack, and so the user's line."""
+    from jax.extend import source_info_util
+
+    try:
+        return source_info_util.user_context(equation.source_info.traceback)
+    except AttributeError:
+        raise _changed("a way to keep an equation's place in the source") from None
+
+
+def closure(function: Any) -> dict[str, Any]:
+    """The variables that one of JAX's transformed functions closes over, such as ``argnums``."""
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return {}
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    found = {name: cell.cell_contents for name, cell in cells}
+    return closure(found["fun"]) if code.co_name == "reraise_with_filtered_traceback" else found
