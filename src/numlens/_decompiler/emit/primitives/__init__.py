@@ -1,0 +1,56 @@
+"""The plain spelling of each primitive, which is always exact. Each file holds a family."""
+
+from __future__ import annotations
+
+import inspect
+from functools import cache
+from typing import TYPE_CHECKING
+
+from numlens._decompiler.emit.primitives import (  # noqa: F401 - importing registers them
+    calls,
+    control,
+    custom_rules,
+    elementwise,
+    indexing,
+    linear_algebra,
+    random,
+    reductions,
+    shapes,
+    windows,
+)
+from numlens._decompiler.emit.primitives.registry import (
+    SPELLINGS,
+    Spelling,
+    refusal,
+    unknown_parameter,
+)
+from numlens._decompiler.emit.steps import Step
+from numlens._decompiler.syntax import Code, NoLiteral
+from numlens._ir import Operation
+
+if TYPE_CHECKING:
+    from numlens._decompiler.emit.module import Module
+
+
+def spell(module: Module, op: Operation) -> list[Step] | list[Code | Step]:
+    spelling = SPELLINGS.get(op.primitive)
+    if spelling is None:
+        raise refusal(op, "numlens has no spelling for it. Decompile the code around it.")
+    accepted = _accepted(spelling)
+    if accepted is not None and (unknown := sorted(op.params.keys() - accepted)):
+        raise unknown_parameter(op, unknown[0])
+    try:
+        spelt = spelling(module, op, **op.params)
+    except NoLiteral as error:
+        reason = f"it holds {error}, which has no source form. Decompile the code around it."
+        raise refusal(op, reason) from None
+    return spelt if isinstance(spelt, list) else [spelt]
+
+
+@cache
+def _accepted(spelling: Spelling) -> set[str] | None:
+    """The parameters that a spelling takes, or None if it checks them itself."""
+    parameters = inspect.signature(spelling).parameters.values()
+    if any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
+        return None
+    return {parameter.name for parameter in parameters}

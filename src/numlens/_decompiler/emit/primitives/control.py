@@ -1,0 +1,181 @@
+"""Branches and loops. What a body does not change, it takes from the enclosing function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from numlens._decompiler.emit.primitives.registry import (
+    spells,
+)
+from numlens._decompiler.emit.steps import Parameter, Step, packed
+from numlens._decompiler.simplify.builder import made_by
+from numlens._decompiler.simplify.loops import unbatched_loop
+from numlens._decompiler.syntax import (
+    Code,
+    call,
+)
+from numlens._ir import Atom, Constant, Graph, Operation, Value
+
+if TYPE_CHECKING:
+    from numlens._decompiler.emit.module import Module
+
+
+def _pairs(inner: Sequence[Value], outer: Sequence[Atom]) -> dict[Value, Atom]:
+    return dict(zip(inner, outer, strict=True))
+
+
+@spells("cond")
+def _cond(
+    module: Module, op: Operation, branches: Sequence[Graph], branches_platforms: Any = None
+) -> Code:
+    which, *operands = op.inputs
+    # A constant stays an operand, since the compiler treats one that it can see differently.
+    passed = [n for n, atom in enumerate(operands) if isinstance(atom, Constant) and atom.is_scalar]
+
+    def branch(graph: Graph, name: str) -> Code:
+        inputs = _pairs(graph.inputs, operands)
+        parameters = [Parameter("", graph.inputs[place]) for place in passed]
+        for _, value in parameters:
+            del inputs[value]
+        return module.nested(graph, name, parameters, packed(graph.outputs), inputs)
+
+    args = [operands[place] for place in passed]
+    if branches_platforms is not None:
+        cases = {
+            platform: branch(graph, f"on_{platform}")
+            for graph, platforms in zip(branches, branches_platforms, strict=True)
+            for platform in platforms or ["default"]
+        }
+        return call("lax.platform_dependent", *args, **cases)
+    test = made_by(which, "convert_element_type")
+    if len(branches) == 2 and test and test.inputs[0].type.family == "bool":
+        cases = {"if_true": branches[1], "if_false": branches[0]}
+        return call("lax.cond", test.inputs[0], *map(branch, cases.values(), cases), *args)
+    if clamp := made_by(which, "clamp"):
+        low, inner, high = clamp.inputs
+        which = inner if (_number(low), _number(high)) == (0, len(branches) - 1) else which
+    functions = [branch(graph, f"case_{place}") for place, graph in enumerate(branches)]
+    return call("lax.switch", which, functions, *args)
+
+
+def _number(atom: Atom) -> Any:
+    return atom.data.item() if isinstance(atom, Constant) and atom.is_scalar else None
+
+
+@spells("platform_index")
+def _platform_index(module: Module, op: Operation, platforms: Sequence[Any]) -> Code:
+    nothing = Graph([], [], [])
+    cases = {
+        platform: module.nested(nothing, "", [], Constant.scalar(place, op.type.dtype))
+        for place, names in enumerate(platforms)
+        for platform in names or ["default"]
+    }
+    return call("lax.platform_dependent", **cases)
+
+
+@spells("scan")
+def _scan(
+    module: Module,
+    op: Operation,
+    graph: Graph,
+    num_consts: int,
+    num_carry: int,
+    length: Any,
+    reverse: bool,
+    unroll: int,
+) -> Step:
+    split = num_consts + num_carry
+    captured = _pairs(graph.inputs[:num_consts], op.inputs[:num_consts])
+    start, sliced = op.inputs[num_consts:split], op.inputs[split:]
+    carry, items = graph.inputs[num_consts:split], graph.inputs[split:]
+    finals, stacked = op.outputs[:num_carry], op.outputs[num_carry:]
+    name = "backward_step" if op.backward else "step"
+    options = {"unroll": None if unroll == 1 else unroll or True}
+
+    first = _number(start[0]) if start and start[0].type.weak else None
+    if (
+        type(first) is int
+        and not (sliced or stacked or reverse)
+        and _counts(module, op, graph, carry)
+    ):
+        body = _fori_body(module, graph, carry, 1, captured, start)
+        loop = call("lax.fori_loop", first, first + length, body, packed(start[1:]), **options)
+        return Step(packed(finals[1:]), loop)
+
+    operands = _pairs(carry + items, start + sliced)
+    item = Parameter("items", packed(items))
+    if sliced and not (start or reverse or options["unroll"]):
+        body = module.nested(graph, name, [item], packed(graph.outputs), captured, operands)
+        return Step(packed(stacked), call("lax.map", body, packed(sliced)))
+    result = packed(graph.outputs[:num_carry]), packed(graph.outputs[num_carry:])
+    parameters = [Parameter("carry", packed(carry)), item]
+    body = module.nested(graph, name, parameters, result, captured, operands)
+    args = [body, packed(start), *([packed(sliced)] if sliced else [])]
+    loop = call(
+        "lax.scan", *args, length=None if sliced else length, reverse=reverse or None, **options
+    )
+    return Step((packed(finals), packed(stacked)), loop)
+
+
+def _counts(module: Module, op: Operation, body: Graph, carry: Sequence[Value]) -> bool:
+    """Whether the first carry only counts the steps, as in a loop that ``fori_loop`` made."""
+    step = made_by(body.outputs[0], "add")
+    adds_one = step is not None and step.inputs[0] is carry[0] and _number(step.inputs[1]) == 1
+    return adds_one and carry[0].type.family == "int" and not module.is_used(op.outputs[0])
+
+
+def _fori_body(
+    module: Module,
+    body: Graph,
+    carry: Sequence[Value],
+    counters: int,
+    captured: dict[Value, Atom],
+    start: Sequence[Atom],
+) -> Code:
+    parameters = [Parameter("i", carry[0]), Parameter("carry", packed(carry[counters:]))]
+    operands = _pairs(carry[counters:], start[counters:])
+    return module.nested(
+        body, "step", parameters, packed(body.outputs[counters:]), captured, operands
+    )
+
+
+@spells("while")
+def _while(
+    module: Module, op: Operation, cond: Graph, body: Graph, cond_nconsts: int, body_nconsts: int
+) -> Step:
+    split = cond_nconsts + body_nconsts
+    cond_consts, body_consts, start = (
+        op.inputs[:cond_nconsts],
+        op.inputs[cond_nconsts:split],
+        op.inputs[split:],
+    )
+    if cond.outputs[0].type.shape:
+        cond, body = map(module.prepared, unbatched_loop(cond, body, cond_nconsts))
+        body_consts = cond_consts + body_consts
+    tested, carry = cond.inputs[len(cond_consts) :], body.inputs[len(body_consts) :]
+    captured = _pairs(body.inputs[: len(body_consts)], body_consts)
+
+    below = made_by(cond.outputs[0], "lt")
+    bounded = below and below.inputs == tested[:2] and body.outputs[1] is carry[1]
+    bounded = bounded and op.callee in ("fori_loop", None) and len(cond.operations) == 1
+    if bounded and _counts(module, op, body, carry) and not module.is_used(op.outputs[1]):
+        step = _fori_body(module, body, carry, 2, captured | {carry[1]: start[1]}, start)
+        loop = call("lax.fori_loop", start[0], start[1], step, packed(start[2:]))
+        return Step(packed(op.outputs[2:]), loop)
+
+    for outer, inner in zip(tested, carry, strict=True):
+        outer.name = inner.name or outer.name  # The body is where a carry is unpacked by name.
+    test = module.nested(
+        cond,
+        "keep_going",
+        [Parameter("carry", packed(tested))],
+        cond.outputs[0],
+        _pairs(cond.inputs[: len(cond_consts)], cond_consts),
+        _pairs(tested, start),
+    )
+    parameters = [Parameter("carry", packed(carry))]
+    step = module.nested(
+        body, "step", parameters, packed(body.outputs), captured, _pairs(carry, start)
+    )
+    return Step(packed(op.outputs), call("lax.while_loop", test, step, packed(start)))

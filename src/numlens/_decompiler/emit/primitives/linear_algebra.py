@@ -1,0 +1,107 @@
+"""Contractions, decompositions, solvers and Fourier transforms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+from numlens._decompiler.emit.primitives.registry import (
+    SPELLINGS,
+    Spelt,
+    call_with,
+    forwarding,
+    spells,
+)
+from numlens._decompiler.emit.steps import Parameter, Step, packed
+from numlens._decompiler.syntax import (
+    Code,
+    attribute,
+    call,
+)
+from numlens._ir import Atom, Graph, Operation, Value
+
+if TYPE_CHECKING:
+    from numlens._decompiler.emit.module import Module
+
+_NAMESAKES = """
+    cholesky_update hessenberg householder_product lu ormqr qr triangular_solve tridiagonal_solve
+"""
+SPELLINGS.update({name: forwarding(f"lax.linalg.{name}") for name in _NAMESAKES.split()})
+SPELLINGS.update(
+    dot_general=forwarding("lax.dot_general", "dimension_numbers"),
+    fft=forwarding("lax.fft", "fft_type", "fft_lengths"),
+    lu_pivots_to_permutation=forwarding("lax.linalg.lu_pivots_to_permutation", "permutation_size"),
+    ragged_dot_general=forwarding("lax.ragged_dot_general", "ragged_dot_dimension_numbers"),
+    symmetric_product=forwarding("lax.linalg.symmetric_product"),
+    tridiagonal=forwarding("lax.linalg.tridiagonal"),
+)
+
+
+@spells("einsum")
+def _einsum(module: Module, op: Operation, subscripts: str, **params: Any) -> Code:
+    return call_with(op, "jnp.einsum", subscripts, *op.inputs, **params)
+
+
+@spells("cholesky")
+def _cholesky(module: Module, op: Operation) -> Code:
+    return call("lax.linalg.cholesky", *op.inputs, symmetrize_input=False)
+
+
+@spells("eigh")
+def _eigh(module: Module, op: Operation, algorithm: Any = None, **params: Any) -> Code:
+    params |= {"symmetrize_input": False, "implementation": algorithm}
+    return call_with(op, "lax.linalg.eigh", *op.inputs, **params)
+
+
+@spells("eig", "schur")
+def _listed_results(module: Module, op: Operation, **params: Any) -> Step:
+    function = f"lax.linalg.{op.primitive}"
+    return Step(tuple(op.outputs), call_with(op, function, *op.inputs, **params))
+
+
+@spells("svd")
+def _svd(module: Module, op: Operation, **params: Any) -> Step:
+    values, *vectors = op.outputs
+    target = (vectors[0], values, vectors[1]) if vectors else values
+    return Step(target, call_with(op, "lax.linalg.svd", *op.inputs, **params))
+
+
+@spells("geqrf")
+def _geqrf(module: Module, op: Operation) -> Spelt:
+    transposed = Value(op.type, hint="reflectors")
+    return [
+        Step((transposed, op.outputs[1]), call("jnp.linalg.qr", *op.inputs, mode="raw")),
+        Step(op.outputs[0], attribute(transposed, "mT")),
+    ]
+
+
+@spells("custom_linear_solve")
+def _linear_solve(
+    module: Module, op: Operation, const_lengths: Sequence[int], jaxprs: Sequence[Graph | None]
+) -> Step:
+    ends = list(accumulate(const_lengths, initial=0))
+    rhs = op.inputs[ends[-1] :]
+
+    def shaped(results: Sequence[Atom]) -> Any:
+        solution, extra = packed(results[: len(rhs)]), packed(results[len(rhs) :])
+        return solution if extra is None else (solution, extra)
+
+    def function(place: int, name: str, *ignored: Parameter) -> Code | None:
+        if (graph := jaxprs[place]) is None:
+            return None
+        captured = dict(zip(graph.inputs, op.inputs[ends[place] : ends[place + 1]], strict=False))
+        parameters = [*ignored, Parameter("vector", packed(graph.inputs[len(captured) :]))]
+        return module.nested(graph, name, parameters, shaped(graph.outputs), captured)
+
+    operator = Parameter("matvec", None)
+    code = call(
+        "lax.custom_linear_solve",
+        function(0, "matvec"),
+        packed(rhs),
+        function(2, "solve", operator),
+        transpose_solve=function(3, "transpose_solve", operator),
+        symmetric=jaxprs[0] is jaxprs[1] or None,
+        has_aux=len(op.outputs) > len(rhs) or None,
+    )
+    return Step(shaped(op.outputs), code)

@@ -1,0 +1,137 @@
+"""Naming the values of one function, and rendering its statements as lines."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from numlens._decompiler.emit.comments import Commentary
+from numlens._decompiler.emit.describe import by_type, label
+from numlens._decompiler.emit.names import FOREVER, Names
+from numlens._decompiler.emit.steps import Function, Parameter, Pattern, Step, atoms_in, values_in
+from numlens._decompiler.syntax import TUPLE, Code, Need, Slot, as_array
+from numlens._ir import Atom, Constant, Operation, Value
+
+if TYPE_CHECKING:
+    from numlens._decompiler.emit.module import Module
+
+INDENT = "    "
+_ROOT = re.compile(r"\w+")
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [INDENT + line if line else "" for line in lines]
+
+
+class Scope:
+    """One function being rendered."""
+
+    def __init__(self, module: Module, function: Function, outer: Scope | None = None) -> None:
+        self.module = module
+        self.function = function
+        self.texts: dict[Atom, str] = {}
+        self.labels: dict[Atom, str] = {}
+        self.depth: int = outer.depth + 1 if outer else 1
+        self._definitions: list[str] = []  # The nested defs that the current statement needs.
+        self._last_use = {
+            atom: place
+            for place, code in enumerate([*(step.code for step in function.steps), function.result])
+            for atom in atoms_in(code)
+        }
+        for inner, atom in function.captured.items() if outer else ():
+            assert outer is not None
+            self.texts[inner] = outer.text(as_array(atom))
+            self.labels[inner] = label(atom, outer.labels)
+        for inner, atom in function.operands.items():
+            if not inner.name and not (isinstance(atom, Constant) and atom.is_scalar):
+                self.labels[inner] = label(atom, outer.labels if outer else {})
+        visible = {root for text in self.texts.values() for root in _ROOT.findall(text)[:1]}
+        self.names = Names(module.names, visible, record=module.locals)
+
+    def definition(self, name: str) -> list[str]:
+        """The lines of ``def name(...): ...``."""
+        parameters, unpacking = self._parameters(self.function.parameters)
+        return [f"def {name}({', '.join(parameters)}):", *indented(unpacking + self.body())]
+
+    def body(self) -> list[str]:
+        steps, result = self.function.steps, self.function.result
+        commentary = Commentary(self.module.options, steps, self.depth * len(INDENT))
+        lines: list[str] = []
+        for place, step in enumerate(steps):
+            value = self.text(step.code)
+            target = self._target(step.target, place)
+            statement = f"{target} = {value}" if target.strip("_,() ") else value
+            lines += commentary.around(step, statement, self._take_definitions())
+        statement = f"return {_without_parentheses(self.text(result), result)}"
+        returned = [Value(atom.type) for atom in self.function.returned]
+        last = Step(returned, result, operation=_latest_producer(self.function.returned))
+        return lines + commentary.around(last, statement, self._take_definitions())
+
+    def text(self, code: Code) -> str:
+        pieces = []
+        for part in code.parts:
+            kind = type(part)
+            if kind is str:
+                pieces.append(part)
+            elif kind is Slot:
+                pieces.append(self.texts.get(part.atom) or self.module.constants.name(part.atom))
+            elif kind is Need:
+                self.module.needs.add(part)
+                pieces.append(part.text)
+            else:
+                pieces.append(self._nested(part))
+        return "".join(pieces)
+
+    def name(self, value: Value, place: int = -1, wanted: str | None = None) -> str:
+        """Give ``value`` its variable, from statement ``place`` on."""
+        self.labels[value] = wanted or label(value, self.labels)
+        until = self._last_use.get(value, FOREVER)
+        self.texts[value] = self.names.claim(self.labels[value], place, until)
+        return self.texts[value]
+
+    def _parameters(self, parameters: Sequence[Parameter]) -> tuple[list[str], list[str]]:
+        names, tuples = [], []
+        for wanted, pattern in parameters:
+            if isinstance(pattern, Value):
+                known = pattern.name or self.labels.get(pattern) or wanted
+                names.append(self.name(pattern, wanted=known or by_type(pattern.type)))
+            elif any(value in self._last_use for value in values_in(pattern)):
+                names.append(self.names.claim(wanted))
+                tuples.append((names[-1], pattern))
+            else:
+                names.append("_" if "_" not in names else self.names.claim(wanted))
+        return names, [f"{self._target(pattern, -1)} = {name}" for name, pattern in tuples]
+
+    def _target(self, pattern: Pattern, place: int, nested: bool = False) -> str:
+        if isinstance(pattern, Value):
+            return self.name(pattern, place) if pattern in self._last_use else "_"
+        if nested and not any(value in self._last_use for value in values_in(pattern)):
+            return "_"
+        parts = [self._target(part, place, nested=True) for part in pattern or ()]
+        if len(parts) == 1:
+            return f"({parts[0]},)"
+        return f"({', '.join(parts)})" if nested else ", ".join(parts)
+
+    def _nested(self, function: Function) -> str:
+        scope = Scope(self.module, function, self)
+        if function.lambda_width is not None:
+            parameters, _ = scope._parameters(function.parameters)
+            return f"lambda {', '.join(parameters)}".rstrip() + f": {scope.text(function.result)}"
+        name = self.names.claim(function.name)
+        self._definitions += ["", *scope.definition(name), ""]
+        return name
+
+    def _take_definitions(self) -> list[str]:
+        taken, self._definitions = self._definitions, []
+        return taken
+
+
+def _without_parentheses(text: str, code: Code) -> str:
+    """A returned tuple needs none."""
+    return text[1:-1] if code.precedence == TUPLE else text
+
+
+def _latest_producer(atoms: Sequence[Atom]) -> Operation | None:
+    producers = (atom.producer for atom in reversed(atoms) if isinstance(atom, Value))
+    return next(filter(None, producers), None)

@@ -1,0 +1,44 @@
+"""JAX's functions that leave no call in a jaxpr, found by the shape of their last operations."""
+
+from collections.abc import Iterator
+
+from numlens._decompiler.idioms.operands import ancestor, axis_argument, through
+from numlens._decompiler.simplify.builder import made_by
+from numlens._decompiler.syntax import Code, call
+from numlens._ir import Atom, Operation
+
+
+def _shifted_sum(total: Atom) -> tuple[Atom, tuple[int, ...]] | None:
+    """The ``x`` and the axes, if ``total`` is a sum of ``exp(x - something)``."""
+    summed = made_by(through(total, "reshape", "abs", "convert_element_type"), "reduce_sum")
+    power = summed and made_by(through(summed.inputs[0], "convert_element_type"), "exp")
+    shift = power and ancestor(power, "sub")
+    return (shift.inputs[0], summed.params["axes"]) if summed and shift else None
+
+
+def _softmax(op: Operation) -> Iterator[Code]:
+    if made_by(op.inputs[0], "exp") and (found := _shifted_sum(op.inputs[1])):
+        x, axes = found
+        last = axes == (len(x.type.shape) - 1,)
+        yield call("jax.nn.softmax", x, axis=None if last else axes[0] if len(axes) == 1 else axes)
+
+
+def _logsumexp(op: Operation) -> Iterator[Code]:
+    logarithm = made_by(op.inputs[0], "log")
+    if logarithm and (found := _shifted_sum(logarithm.inputs[0])):
+        x, axes = found
+        kept = len(op.type.shape) == len(x.type.shape) or None
+        yield call(
+            "jax.nn.logsumexp", x, axis=axis_argument(axes, len(x.type.shape)), keepdims=kept
+        )
+
+
+def _gelu(op: Operation) -> Iterator[Code]:
+    first, second = op.inputs
+    if (half := made_by(second, "mul")) and ancestor(half, "add", "tanh"):
+        yield call("jax.nn.gelu", first)
+    elif made_by(second, "erfc") and (half := made_by(first, "mul")):
+        yield call("jax.nn.gelu", half.inputs[1], approximate=False)
+
+
+PROPOSERS = ((("div",), _softmax), (("add",), _logsumexp), (("mul",), _gelu))

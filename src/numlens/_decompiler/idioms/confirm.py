@@ -1,0 +1,117 @@
+"""Retracing an idiom, and comparing its operations with those that it is meant to replace."""
+
+import warnings
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+
+from numlens._decompiler.read.live import read_function
+from numlens._decompiler.simplify import Simplifier
+from numlens._decompiler.syntax import Code, Need, Slot, resolve
+from numlens._ir import Atom, Constant, Graph, Operation, Type, Value, fingerprint, frozen
+
+# A rule goes with its function's name, weak types are compared on the results, and sortedness is
+# only a hint to the compiler.
+_IGNORED = frozenset({"rule", "weak_type", "indices_are_sorted"})
+
+
+class Retracer:
+    """Traces each idiom once for each signature that it is proposed with."""
+
+    def __init__(self, simplifier: Simplifier) -> None:
+        self._simplifier = simplifier
+        self._templates: dict[Hashable, Graph | None] = {}
+        self._graph_numbers: dict[Graph, int] = {}
+        self._fingerprints: dict[Hashable, int] = {}
+
+    def confirm(self, code: Code, root: Operation) -> set[Operation] | None:
+        """The operations that ``code`` stands for, if it gives exactly the results of ``root``."""
+        operands: dict[Atom, int] = {}
+        form = tuple([
+            operands.setdefault(part.atom, len(operands)) if type(part) is Slot else part
+            for part in code.parts
+        ])  # fmt: skip
+        types = tuple([atom.type[:4] for atom in operands])
+        key = form, types
+        if key not in self._templates:
+            self._templates[key] = self._trace(form, [Type(*type_) for type_ in types])
+        template = self._templates[key]
+        return None if template is None else self._match(template, list(operands), root)
+
+    def _trace(self, form: tuple[Any, ...], types: list[Type]) -> Graph | None:
+        """All of ``form`` came through the checked constructors, so running it is safe."""
+        namespace = {part.text: _meaning(part) for part in form if type(part) is Need}
+        body = "".join(f"_{p}" if type(p) is int else getattr(p, "text", p) for p in form)
+        function = eval(
+            f"lambda {', '.join(f'_{n}' for n in range(len(types)))}: {body}", namespace
+        )
+        try:
+            with warnings.catch_warnings(action="error"):
+                return self._simplifier.simplify(read_function(function, types))
+        except Exception:  # noqa: BLE001 - a guess that JAX rejects, in whatever way, is just wrong
+            return None
+
+    def _match(
+        self, template: Graph, operands: list[Atom], root: Operation
+    ) -> set[Operation] | None:
+        results = [atom.type[:3] for atom in template.outputs]
+        if results != [value.type[:3] for value in root.outputs]:
+            return None
+        bound: dict[Atom, Atom] = {}
+        covered: set[Operation] = set()
+        pending: list[tuple[Atom, Atom]] = list(zip(template.outputs, root.outputs, strict=True))
+        while pending:
+            wanted, found = pending.pop()
+            if isinstance(wanted, Constant):
+                if not isinstance(found, Constant) or frozen(wanted) != frozen(found):
+                    return None
+            elif wanted in bound:
+                if bound[wanted] is not found:
+                    return None
+            else:
+                bound[wanted] = found
+                if (model := wanted.producer) is None:
+                    continue
+                if not isinstance(found, Value) or not self._alike(wanted, found):
+                    return None
+                assert found.producer is not None
+                covered.add(found.producer)
+                pending += zip(model.inputs, found.producer.inputs, strict=True)
+        pairs = zip(template.inputs, operands, strict=True)
+        complete = root in covered and all(bound.get(value) is atom for value, atom in pairs)
+        return covered if complete else None
+
+    def _alike(self, wanted: Value, found: Value) -> bool:
+        first, second = wanted.producer, found.producer
+        return (
+            first is not None
+            and second is not None
+            and first.primitive == second.primitive
+            and len(first.inputs) == len(second.inputs)
+            and wanted.type[:2] == found.type[:2]
+            and first.outputs.index(wanted) == second.outputs.index(found)
+            and self._settings(first) == self._settings(second)
+        )
+
+    def _settings(self, operation: Operation) -> Hashable:
+        params = operation.params
+        if not params:
+            return None
+        kept = {key: value for key, value in params.items() if key not in _IGNORED}
+        if operation.primitive.startswith("custom_") and "graph" in kept:
+            kept["name"] = kept["graph"].name
+        return frozen(kept, self._number)
+
+    def _number(self, graph: Graph) -> int:
+        if graph not in self._graph_numbers:
+            numbers = self._fingerprints
+            self._graph_numbers[graph] = numbers.setdefault(fingerprint(graph), len(numbers))
+        return self._graph_numbers[graph]
+
+
+def _meaning(need: Need) -> Any:
+    if need.kind == "import":
+        return resolve(need.text)
+    name, scope = need.source
+    return jax.export.symbolic_shape(name, scope=scope)[0]

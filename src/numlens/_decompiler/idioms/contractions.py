@@ -1,0 +1,49 @@
+"""``@``, ``outer`` and Fourier transforms."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from numlens._decompiler.idioms.operands import implicit
+from numlens._decompiler.simplify.contractions import subscripts
+from numlens._decompiler.syntax import Code, attribute, binary, call
+from numlens._ir import Atom, Operation
+
+
+def _facing(atom: Atom, letters: str, summed: str, place: int) -> Any:
+    """An operand with the summed axis at ``place``, if swapping its last two axes gets it there."""
+    if len(letters) == 1 or letters[place] == summed:
+        return atom
+    return attribute(atom, "T" if len(letters) == 2 else "mT") if summed in letters[-2:] else None
+
+
+def _product(op: Operation) -> Iterator[Code]:
+    *terms, result = subscripts(op)
+    options = {key: value for key, value in op.params.items() if key != "subscripts"}
+    summed = [letter for letter in terms[0] if letter not in result]
+    if len(summed) != 1:
+        return
+    pairs = list(zip(map(implicit, op.inputs), terms, strict=True))
+    forms = [
+        (_facing(*first, summed[0], -1), _facing(*second, summed[0], -2))
+        for first, second in (pairs, pairs[::-1])
+    ]
+    for left, right in sorted(forms, key=lambda form: sum(type(part) is Code for part in form)):
+        if left is not None and right is not None:
+            yield (
+                call("jnp.matmul", left, right, **options) if options else binary(left, "@", right)
+            )
+
+
+def _fourier(op: Operation) -> Iterator[Code]:
+    name, lengths = op.params["fft_type"].name.lower(), op.params["fft_lengths"]
+    x = implicit(op.inputs[0])
+    if len(lengths) == 1:
+        yield call(f"jnp.fft.{name}", x)
+        yield call(f"jnp.fft.{name}", x, n=lengths[0])
+    elif len(lengths) == 2 or len(lengths) == len(x.type.shape):
+        function = f"jnp.fft.{name}{'2' if len(lengths) == 2 else 'n'}"
+        yield call(function, x)
+        yield call(function, x, s=lengths)
+
+
+PROPOSERS = ((("einsum",), _product), (("fft",), _fourier))

@@ -1,0 +1,194 @@
+"""Subscripts, ``.at`` and ``take_along_axis``, in place of slices, gathers and scatters."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from numlens._decompiler.idioms.operands import implicit, number, plain, through, trimmed
+from numlens._decompiler.simplify.builder import made_by
+from numlens._decompiler.simplify.indexing import SCATTERS
+from numlens._decompiler.simplify.layout import unstretched
+from numlens._decompiler.syntax import Code, attribute, call, index, method
+from numlens._ir import Atom, Operation
+
+_MODES = {"CLIP": "clip", "FILL_OR_DROP": "fill", "PROMISE_IN_BOUNDS": "promise_in_bounds"}
+_WHOLE = slice(None)
+
+
+def _unwrapped(atom: Atom) -> Atom:
+    """An index before JAX converted it and added the axis's size to its negative entries."""
+    choice = made_by(through(atom, "convert_element_type"), "select_n")
+    test = choice and made_by(choice.inputs[0], "lt")
+    if test and number(test.inputs[1]) == 0:
+        atom = test.inputs[0]
+    source = through(atom, "convert_element_type")
+    return source if source.type.family in ("int", "uint") and not atom.name else atom
+
+
+def _range(start: Any, stop: Any, step: Any, size: Any) -> slice:
+    if not all(isinstance(bound, int) for bound in (start, stop, size)):
+        return slice(
+            None if start == 0 else start,
+            None if stop == size else stop,
+            None if step == 1 else step,
+        )
+    if stop + step - 1 >= size:
+        stop = None
+    elif stop == size - 1 > 1 and start <= 1 and step == 1:
+        stop = -1
+    return slice(start or None, stop, None if step == 1 else step)
+
+
+def _window_keys(op: Operation) -> list[Any]:
+    """For each axis of a slice, its range or, if that is not known, where it starts."""
+    sizes = op.inputs[0].type.shape
+    if op.primitive == "slice":
+        strides = op.params.get("strides", (1,) * len(sizes))
+        return list(
+            map(_range, op.params["start_indices"], op.params["limit_indices"], strides, sizes)
+        )
+    return [
+        _unwrapped(start)
+        if (first := number(start)) is None
+        else _range(first, first + count, 1, size)
+        for start, count, size in zip(op.inputs[1:], op.type.shape, sizes, strict=True)
+    ]
+
+
+def _slice(op: Operation) -> Iterator[Code]:
+    yield index(op.inputs[0], *trimmed(_window_keys(op)))
+
+
+def _element(root: Operation) -> Iterator[Code]:
+    """A slice whose single-element axes are dropped, or that gains new axes."""
+    op = made_by(root.inputs[0], "slice", "dynamic_slice")
+    if op is None or root.inputs[0].name:
+        return
+    keys: list[Any] = []
+    wanted = list(root.type.shape)
+    for key, count, size in zip(
+        _window_keys(op), op.type.shape, op.inputs[0].type.shape, strict=True
+    ):
+        while count != 1 and wanted[:1] == [1]:
+            keys.append(None)
+            del wanted[0]
+        if type(key) is not slice:
+            keys.append(key)
+        elif count == 1 and (key != _WHOLE or wanted[:1] != [1]):
+            start = key.start or 0
+            keys.append(-1 if size != 1 and size != 2 and start == size - 1 else start)
+        else:
+            keys.append(key)
+            del wanted[:1]
+    yield index(op.inputs[0], *trimmed(keys + [None] * len(wanted)))
+
+
+def _dynamic(op: Operation) -> Iterator[Code]:
+    reads = op.primitive == "dynamic_slice"
+    arrays, starts = op.inputs[: 2 - reads], op.inputs[2 - reads :]
+    sizes = [op.type.shape] if reads else []
+    function = f"lax.{op.primitive}"
+    yield call(function, *arrays, tuple(plain(_unwrapped(start)) for start in starts), *sizes)
+    yield call(function, *arrays, tuple(map(plain, starts)), *sizes, allow_negative_indices=False)
+
+
+def _columns(indices: Atom, wrapped: bool) -> list[Any]:
+    """The index along each indexed axis: a number, an atom or code."""
+    *batch, count = indices.type.shape
+    joined = made_by(indices, "concatenate")
+    if count != 1 and not (
+        joined and len(joined.inputs) == count and joined.params["dimension"] == len(batch)
+    ):
+        return [index(indices, ..., place) for place in range(count)]
+    columns = []
+    for column in joined.inputs if joined and count != 1 else [indices]:
+        aligned = unstretched(column)
+        source = through(aligned, "reshape")
+        shape, own = aligned.type.shape[:-1], source.type.shape
+        if number(source) is not None:
+            columns.append(number(source))
+        elif shape == (1,) * (len(shape) - len(own)) + own:
+            columns.append(_unwrapped(source) if wrapped else source)
+        elif own == (*shape, 1):
+            columns.append(index(source, ..., 0))
+        elif [size for size in shape if size != 1] == list(own):
+            keys = (_WHOLE if size != 1 else None for size in shape)
+            columns.append(index(source, *trimmed(list(keys))))
+        else:
+            columns.append(method(source, "reshape", shape))
+    return columns
+
+
+def _subscripts(
+    op: Operation, axes: Sequence[int], windows: dict[int, Any]
+) -> Iterator[tuple[list[Any], dict[str, Any]]]:
+    """Guesses at the keys and options of a gather or scatter. ``windows`` has the kept axes."""
+    operand, indices = op.inputs[:2]
+    for wrapped in (True, False):
+        columns = dict(zip(axes, _columns(indices, wrapped), strict=True))
+        keys = []
+        for axis, size in enumerate(operand.type.shape):
+            start = columns.get(axis, 0)
+            if axis in windows and type(start) is not int:
+                return
+            keys.append(_range(start, start + windows[axis], 1, size) if axis in windows else start)
+        for unique in (None, True) if op.params["unique_indices"] else (None,):
+            options = {
+                "unique_indices": unique,
+                "wrap_negative_indices": None if wrapped else False,
+            }
+            yield trimmed(keys), options
+
+
+def _gather(op: Operation) -> Iterator[Code]:
+    x, numbers = op.inputs[0], op.params["dimension_numbers"]
+    mode = _MODES.get(getattr(op.params.get("mode"), "name", ""))
+    sizes = dict(enumerate(op.params["slice_sizes"]))
+    windows = {
+        axis: size for axis, size in sizes.items() if axis not in numbers.collapsed_slice_dims
+    }
+    for keys, options in _subscripts(op, numbers.start_index_map, windows):
+        if mode == "promise_in_bounds" and not any(value is not None for value in options.values()):
+            yield index(x, *keys)
+        at = index(attribute(x, "at"), *keys)
+        options["mode"] = None if mode == "promise_in_bounds" else mode
+        yield method(at, "get", **options)
+        if "fill_value" in op.params:
+            yield method(at, "get", **options, fill_value=op.params["fill_value"])
+
+
+def _update(op: Operation) -> Iterator[Code]:
+    (x, indices, updates), numbers = op.inputs, op.params["dimension_numbers"]
+    if "update_jaxpr" in op.params:
+        return
+    name = {"scatter": "set", "scatter-mul": "multiply", "scatter-sub": "subtract"}.get(
+        op.primitive, op.primitive.removeprefix("scatter-")
+    )
+    mode = _MODES.get(getattr(op.params.get("mode"), "name", ""))
+    kept = [axis for axis in range(len(x.type.shape)) if axis not in numbers.inserted_window_dims]
+    sizes = (updates.type.shape[axis] for axis in numbers.update_window_dims)
+    values = [plain(implicit(unstretched(updates))), updates]
+    if (layout := made_by(updates, "reshape")) is not None:
+        values.append(layout.inputs[0])
+    if (
+        name == "add"
+        and mode == "fill"
+        and number(unstretched(x)) == 0
+        and indices.type.shape[-1] == 1
+    ):
+        yield call(
+            "jax.ops.segment_sum", updates, *_columns(indices, False), num_segments=x.type.shape[0]
+        )
+    windows = dict(zip(kept, sizes, strict=False))
+    for keys, options in _subscripts(op, numbers.scatter_dims_to_operand_dims, windows):
+        at = index(attribute(x, "at"), *keys)
+        for value in values:
+            yield method(at, name, value, mode=None if mode == "fill" else mode, **options)
+
+
+PROPOSERS = (
+    (("dynamic_slice", "dynamic_update_slice"), _dynamic),
+    (("gather",), _gather),
+    (("reshape",), _element),
+    (SCATTERS, _update),
+    (("slice",), _slice),
+)

@@ -1,0 +1,142 @@
+"""Operands, constants and parameters as expressions."""
+
+import enum
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from numlens._decompiler.syntax.code import ARGUMENT, TUPLE, Code, Slot, dotted, identifier, resolve
+from numlens._decompiler.syntax.dimensions import dimension
+from numlens._decompiler.syntax.numbers import number
+from numlens._ir import Constant, Value
+
+# Where JAX exports the enumerations and records that occur as parameters.
+_HOMES = ("lax", "lax.linalg", "jax.sharding", "jax.memory", "jax")
+_KEY_IMPLEMENTATIONS = {"key<fry>": "threefry2x32", "key<rbg>": "rbg", "key<urbg>": "unsafe_rbg"}
+
+
+class NoLiteral(ValueError):
+    """A Python object cannot be written as source."""
+
+
+def expression(value: Any) -> Code:
+    """The code for an operand or for plain data. A ``str`` is always a string, never code."""
+    kind = type(value)
+    if kind is Code:
+        found: Code = value
+        return found
+    if kind is Value:
+        return Code((Slot(value, ARGUMENT),))
+    if kind is Constant:
+        return scalar(value) if value.is_scalar else Code((Slot(value, ARGUMENT),))
+    if kind in (int, float, complex):
+        return number(value)
+    if value is None or kind in (bool, str, bytes):
+        return Code((_repr(value),))
+    if kind is tuple:
+        if len(value) < 2:
+            return Code(("(", *items(value), ",)" if value else ")"))
+        return Code(("(", *items(value), ")"), TUPLE)
+    if kind is list:
+        return Code(("[", *items(value), "]"))
+    if kind is dict:
+        pairs = (Code((*items([key]), ": ", *items([item]))) for key, item in value.items())
+        return Code(("{", *items(pairs), "}"))
+    return _rarer(value)
+
+
+def items(values: Iterable[Any]) -> list[Any]:
+    """The parts of ``a, b, c``."""
+    parts: list[Any] = []
+    for value in values:
+        parts += *expression(value).parts, ", "
+    return parts[:-1]
+
+
+def bare(constant: Constant) -> Code:
+    """A scalar constant as a Python number, which has no dtype of its own."""
+    python = {"bool": bool, "int": int, "uint": int, "float": float, "complex": complex}
+    return number(python[constant.type.family](constant.data), constant.type.dtype)
+
+
+def scalar(constant: Constant) -> Code:
+    """A scalar constant with its exact type."""
+    type_ = constant.type
+    if type_.family == "other":
+        return Code((*dotted("np.zeros").parts, "((), ", *_dtype(type_.dtype).parts, ")"))
+    if type_.weak or type_.family == "bool":
+        return bare(constant)
+    return Code((*_dtype(type_.dtype).parts, "(", *bare(constant).parts, ")"))
+
+
+def as_array(value: Any) -> Code:
+    """Like ``expression``, but never a Python number, whose methods and arithmetic differ."""
+    if (
+        type(value) is Constant
+        and value.is_scalar
+        and (value.type.weak or value.type.family == "bool")
+    ):
+        return Code((*dotted("jnp.asarray").parts, "(", *bare(value).parts, ")"))
+    return expression(value)
+
+
+def _repr(value: Any) -> str:
+    """Ruff would change the quotes anyway; doing it here keeps widths and comments true."""
+    text = repr(value)
+    return f'"{text[1:-1]}"' if type(value) is str and not {"'", '"'} & set(value) else text
+
+
+def _dtype(dtype: Any) -> Code:
+    name = str(dtype)
+    if dtype == jax.dtypes.float0:
+        return dotted("jax.dtypes.float0")
+    if name in _KEY_IMPLEMENTATIONS:
+        impl = _repr(_KEY_IMPLEMENTATIONS[name])
+        return Code((*dotted("jax.random.key").parts, f"(0, impl={impl}).dtype"))
+    if not name.isidentifier() or resolve(f"jnp.{name}") is None:
+        raise NoLiteral(f"the dtype {name}")
+    return dotted("bool" if name == "bool" else f"jnp.{name}")
+
+
+def _rarer(value: Any) -> Code:
+    kind = type(value)
+    if isinstance(value, enum.Enum) or hasattr(kind, "__members__"):
+        return dotted(f"{_exported(kind)}.{identifier(value.name)}")
+    if isinstance(value, np.dtype) or str(value) in _KEY_IMPLEMENTATIONS and hasattr(value, "type"):
+        return _dtype(value)
+    if isinstance(value, type) and (issubclass(value, np.generic) or hasattr(value, "dtype")):
+        return _dtype(np.dtype(value))
+    if isinstance(value, np.generic):
+        return expression(value.item())
+    if jax.export.is_symbolic_dim(value):
+        return dimension(value)
+    if value is Ellipsis:
+        return Code(("...",))
+    if isinstance(value, (set, frozenset)) and value:
+        return Code(("{", *items(sorted(value, key=repr)), "}"))
+    if isinstance(value, jax.sharding.PartitionSpec) and not (value.unreduced or value.reduced):
+        return Code((*dotted("PartitionSpec").parts, "(", *items(value), ")"))
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        defaults = getattr(value, "_field_defaults", {})
+        fields = {k: v for k, v in zip(value._fields, value, strict=True) if defaults.get(k) != v}
+        return _record(kind, fields)
+    if kind is jax.lax.Tolerance:
+        return _record(kind, {key: getattr(value, key) for key in ("atol", "rtol", "ulps")})
+    for python in (int, float, complex):
+        if isinstance(value, python):
+            return number(python(value))
+    raise NoLiteral(f"a {kind.__name__}")
+
+
+def _record(kind: type, fields: dict[str, Any]) -> Code:
+    pairs = (Code((f"{identifier(key)}=", *items([value]))) for key, value in fields.items())
+    return Code((*dotted(_exported(kind)).parts, "(", *items(pairs), ")"))
+
+
+def _exported(kind: type) -> str:
+    for path in (f"{home}.{kind.__name__}" for home in _HOMES):
+        if resolve(path) is kind:
+            return path
+    raise NoLiteral(f"a {kind.__name__}")
