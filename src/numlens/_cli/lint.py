@@ -1,5 +1,6 @@
 """``numlens lint``: non-determinism, read from source."""
 
+import gc
 import sys
 import time
 from collections.abc import Callable
@@ -116,7 +117,12 @@ def command(
     _refuse_clashes(update_baseline, fix, diff, piped is not None, chosen.baseline)
 
     def start() -> Run:
-        return Run(names, chosen, piped=piped, progress=_progress(), may_spawn=True)
+        gc.disable()
+        try:
+            return Run(names, chosen, piped=piped, progress=_progress(), may_spawn=True)
+        finally:
+            gc.freeze()  # The process is about to end, so to free the model would only delay that.
+            gc.enable()
 
     run = start()
     if update_baseline and chosen.baseline is not None:

@@ -12,7 +12,7 @@ from numlens._linter.semantic.model import Target
 from numlens._linter.semantic.names import canonical
 from numlens._linter.semantic.project import Call, Module, Scope
 from numlens._linter.semantic.values import Built, External, Instance, Option, Partial, Value
-from numlens._linter.summary.terms import CALLS, EXTENDS, MENTIONS, STORES, last_word
+from numlens._linter.summary.terms import CALLS, EXTENDS, MENTIONS, STORES, Term, last_word
 
 # Tensor methods whose names other libraries and people's own classes use too.
 _COMMON_WORDS = frozenset(
@@ -20,6 +20,7 @@ _COMMON_WORDS = frozenset(
 )
 # Layers whose input decides, so that they are judged where they are run.
 _INPUT_NEEDS = {"rank-3"}
+_LONGEST_LOOK = 60
 
 
 def check(check: Check) -> Iterator[Site]:
@@ -57,31 +58,70 @@ def _judged_when_run() -> frozenset[str]:
 def _candidates(check: Check) -> Iterator[Call]:
     """Calls by a catalog name, and calls by any name that may hold such a function or layer."""
     project = check.project
-    yield from project.calls_of(_words())
     keys = [MENTIONS.format(word) for word in _words()]
     keys += [CALLS.format(name.rpartition(".")[2]) for name in _judged_when_run()]
-    holders = {module for key in keys for module in project.modules_having(key)}
-    names: dict[str, Value] = {}
+    mentioning = {module for key in keys for module in project.modules_having(key)}
+    holders = [module for module in project.modules if module in mentioning]
+    held = {name: value for module in holders for name, value in _held_operations(check, module)}
+    check.model.attributes_by_name.update(held)
+    yield from project.calls_of({*_words(), *held, "aggr_module"})
     for module in project.modules:
-        if module in holders or "e3nn" in module.libraries:
+        if module in mentioning or any("e3nn.nn.models" in n for n in module.summary.imports):
             yield from _indirect_calls(module)
-            names.update(_held_operations(check, module))
-    check.model.attributes_by_name.update(names)
-    yield from project.calls_of(names)
     for cls in _subclasses(check):
-        yield from (
-            call
-            for child in (cls, *check.model.classes.descendants(cls))
-            for call in _builds(check, child)
-        )
+        for member in (cls, *check.model.classes.descendants(cls)):
+            yield from _builds(check, member)
 
 
 def _indirect_calls(module: Module) -> Iterator[Call]:
     for number in range(len(module.summary.scopes)):
         for call in module.scope(number).calls():
-            callee = call.term[1]
-            if callee[0] != "name" or callee[1].startswith(("functools.", "e3nn.nn.models.")):
+            if _may_hold_operation(call.term[1], call.scope) or _may_hold_operation(
+                call.term, call.scope
+            ):
                 yield call
+
+
+def _may_hold_operation(term: Term, scope: Scope) -> bool:
+    """A quick look within the file, which spares working out most values."""
+    waiting = [(term, scope)]
+    for _ in range(_LONGEST_LOOK):
+        if not waiting:
+            break
+        term, scope = waiting.pop()
+        if term[0] == "name" or term[0] == "global":
+            if last_word(term) in _words() or term[1].startswith("e3nn.nn.models."):
+                return True
+        else:
+            waiting += _holdings(term, scope)
+    return False
+
+
+def _holdings(term: Term, scope: Scope) -> list[tuple[Term, Scope]]:
+    match term:
+        case ["var", _, _, inner, _] | ["typed", _, inner] | ["item" | "unpack", inner, _]:
+            parts = [inner]
+        case ["either", *parts] | ["seq", _, parts] | ["dict", _, parts]:
+            pass
+        case ["element", inner] | ["each", _, inner] | ["changed", _, inner]:
+            parts = [inner]
+        case ["call", ["attr", inner, "to" | "cuda" | "get"], *_]:
+            parts = [inner]
+        case ["call", ["def", number, _], *_]:
+            function = scope.module.scope(number)
+            return [(part, function) for part in function.body.returns]
+        case ["call", callee, arguments, *_]:
+            parts = arguments[:1] if last_word(callee) in ("partial", "ModuleList") else [callee]
+        case ["free", number, name]:
+            owner = scope.module.scope(number)
+            return [(owner.body.variables[name], owner)]
+        case ["param", name]:
+            parts = [
+                default for own, _, default, _ in scope.body.parameters if own == name and default
+            ]
+        case _:
+            parts = []
+    return [(part, scope) for part in parts]
 
 
 def _held_operations(check: Check, module: Module) -> Iterator[tuple[str, Value]]:
@@ -95,9 +135,10 @@ def _held_operations(check: Check, module: Module) -> Iterator[tuple[str, Value]
                 (name, s[1], scope) for scope in module.having(key) for s in scope.body.stores[name]
             ]
     for name, term, scope in held:
-        value = check.model.value(term, scope)
-        if any(_is_operation(check, option) for option in value.options):
-            yield name, value
+        if _may_hold_operation(term, scope):
+            value = check.model.value(term, scope)
+            if any(_is_operation(check, option) for option in value.options):
+                yield name, value
 
 
 def _is_operation(check: Check, option: Option) -> bool:
@@ -210,8 +251,15 @@ def _builds(check: Check, cls: Scope) -> Iterator[Call]:
             yield from (Call(scope, term) for term in scope.body.calls["__init__"])
 
 
+def _replaces_forward(cls: Scope) -> bool:
+    calling = cls.module.having(CALLS.format("forward"))
+    return "forward" in cls.body.variables and not any(scope.owner is cls for scope in calling)
+
+
 def _subclass_sites(check: Check) -> Iterator[Site]:
     for cls in _subclasses(check):
+        if _replaces_forward(cls):
+            continue
         for term, span in cls.body.bases:
             for option in check.model.value(term, cls).options:
                 name = canonical(option.name) if isinstance(option, External) else ""

@@ -159,7 +159,7 @@ class _Order:
             scope,
             first.call.span,
             "ND201",
-            f"{_subject(first)} {TITLES[self.generator]} global generator, which is never seeded",
+            f"{_subject(first)} {TITLES[self.generator]} global generator, which nothing has seeded",
             f"Call {SEED_CALLS[self.generator]}(seed) at the start of the program.",
             op=first.name.rpartition(".")[2],
             doubts=() if is_program else ("a program that uses this code may seed it",),

@@ -68,9 +68,14 @@ def _has_its_pass(check: Check, use: Use, operation: Operation, place: Place) ->
     if use.is_layer or use.name.endswith(".forward"):
         return True
     tensors = [use.values(operation)] if operation.values else use.tensors()
-    return any(
-        value.gradient != NO_GRADIENT and value.dtype not in ("int", "bool") for value in tensors
-    ) or _has_opaque_operand(use)
+    takes_integers = any(map(use.takes, ("index", "indices", "repeats"))) or operation.values
+    for value in tensors if not takes_integers else tensors[:1]:
+        if value.dtype in ("int", "bool"):
+            if value.guessed and not takes_integers:  # It takes floats, so the name misled.
+                return True
+        elif value.gradient != NO_GRADIENT:
+            return True
+    return _has_opaque_operand(use)
 
 
 def _has_opaque_operand(use: Use) -> bool:

@@ -42,7 +42,7 @@ class Arguments(NamedTuple):
     def find(self, position: int | None, name: str = "") -> Argument | None:
         if name in self.keywords:
             return self.keywords[name]
-        if position is None or position >= len(self.positional):
+        if position is None or not 0 <= position < len(self.positional):
             return None
         if any(item.term[0] == "star" for item in self.positional[: position + 1]):
             return None

@@ -18,7 +18,7 @@ from numlens._linter.semantic.values import (
     only,
     set_at,
 )
-from numlens._linter.summary.terms import CALLS, MENTIONS
+from numlens._linter.summary.terms import CALLS, MENTIONS, Term, origin
 
 if TYPE_CHECKING:
     from numlens._linter.semantic.model import Model
@@ -61,6 +61,8 @@ class Callers:
                 if word == "__init__" and scope.owner not in family:
                     continue
                 for term in scope.body.calls[word]:
+                    if _is_on_a_stranger(term[1]):
+                        continue
                     call = Call(scope, term)
                     for target in self.model.targets(call):
                         if function in (target.function, target.cls):
@@ -118,3 +120,15 @@ class Callers:
         if value.kind == "tensor" and value.dtype not in ("int", "bool"):
             return value._replace(gradient=LIKELY if value.gradient <= UNSURE else value.gradient)
         return value
+
+
+def _is_on_a_stranger(callee: Term) -> bool:
+    """A method of an object that was handed in. To trace every such object would take too long."""
+    if callee[0] != "attr":
+        return False
+    owner = origin(callee[1])
+    if owner[0] == "attr":
+        owner = origin(owner[1])
+    if owner[0] == "param":
+        return owner[1] not in ("self", "cls")
+    return owner[0] not in ("call", "typed", "free", "def", "name", "either")

@@ -140,6 +140,8 @@ class Classes:
         for base in self.external_bases(cls):
             if name == "propagate" and base.startswith("torch_geometric."):
                 return only(Built("torch_geometric.nn.MessagePassing", None, name))
+            if name == "aggr_module" and base.startswith("torch_geometric."):
+                return only(Built("torch_geometric.nn.MultiAggregation", None))
             if name == "__init__" and base != "builtins.object":
                 return only(Built(base, None, name))
-        return conventions.of_attribute(name)
+        return conventions.of_field(name)

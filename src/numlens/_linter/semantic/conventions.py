@@ -1,7 +1,7 @@
 """What names and annotations say of a value, by the conventions of PyTorch code at large."""
 
 import re
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from numlens._linter.semantic.values import (
@@ -37,13 +37,13 @@ _NAMES = (
     (r"(.*_)?(perm|permutation|order|argsort)(_.*)?", _DISTINCT, False),
     (r"(.*_)?(sort(ed)?|unsort|shuffle|restore|keep|topk|unique)_(idx|inds?|ids|index|indices)", _DISTINCT, False),
     (r"(ids|idx)_(sort(ed)?|shuffle|restore|keep)", _DISTINCT, False),
-    (r"(.*_)?edge_(index|idx)(_key)?", _INDEX._replace(rank=2), True),
+    (r"(.*_)?edge_(index|idx)", _INDEX._replace(rank=2), True),
     (r"(.*_)?(senders?|receivers?)|edge_(src|dst|source|target|center|neighbor)", _VECTOR, True),
-    (r"(idx|index)_([ijklm]{1,3}|[st]|src|dst)(_triples)?|segment_ids|batch_key", _VECTOR, True),
-    (r"(atom|node|edge)_types?(_key|_flat)?|atomic_numbers?(_key)?|species", _INDEX, True),
+    (r"(idx|index)_([ijklm]{1,3}|[st]|src|dst)(_triples)?|segment_ids", _VECTOR, True),
+    (r"(atom|node|edge)_types?(_flat)?|atomic_numbers?|species", _INDEX, True),
     (r"(.*_)?(indices|indexes|idxs|inds|ids)", _INDEX, False),
     (r"(.*_)?(idx|index|ind|id)[0-9]?|(idx|index)_.+|[ij]", _INDEX, False),
-    (r"batch(es)?|rows?|cols?|dst|labels?|tokens|cluster|(.*_)?ptr", _INDEX, False),
+    (r"batch(es)?|rows?|cols?|dst|labels?|cluster|(.*_)?ptr", _INDEX, False),
     (r"(.*_)?(counts?|lens|sizes|seqlens|natoms|repeats|durations)|(seq_)?lengths", _INDEX, False),
 )  # fmt: skip
 _NOT_TENSORS = re.compile(
@@ -83,7 +83,7 @@ FOREIGN_LIBRARIES = frozenset(
 )
 
 
-@cache
+@lru_cache(maxsize=1 << 14)
 def _suggested(name: str) -> tuple[Value, bool] | None:
     name = name.strip("_").lower()
     return next(((v, alone) for pattern, v, alone in _NAMES if re.fullmatch(pattern, name)), None)
@@ -91,29 +91,30 @@ def _suggested(name: str) -> tuple[Value, bool] | None:
 
 def by_name(value: Value, name: str) -> Value:
     """``value``, with what its name suggests where nothing better is known."""
-    if value.kind != "unknown" and (value.kind != "tensor" or value.dtype is not None):
+    if value.kind not in ("unknown", "tensor") or (value.kind == "tensor" and value.dtype):
         return value
-    match _suggested(name):
-        case (suggestion, alone) if value.kind == "unknown":
-            return suggestion._replace(options=value.options) if alone else value
-        case (suggestion, _) if suggestion.kind == "tensor":
-            return value._replace(
-                dtype=suggestion.dtype,
-                guessed=True,
-                gradient=NO_GRADIENT,
-                rank=suggestion.rank if value.rank is None else value.rank,
-                unique=value.unique or suggestion.unique,
-            )
-        case (suggestion, _) if value.guessed and value.gradient == LIKELY:
-            return suggestion
-    return value
+    suggestion, alone = _suggested(name) or (None, False)
+    if suggestion is None:
+        return value
+    if value.kind == "unknown":
+        if alone:
+            return suggestion._replace(options=value.options)
+        return value._replace(dtype="int", guessed=True, unique=suggestion.unique)
+    if suggestion.kind == "number" and value.guessed:
+        return suggestion
+    return value._replace(
+        dtype=suggestion.dtype,
+        guessed=True,
+        gradient=NO_GRADIENT,
+        rank=suggestion.rank if value.rank is None else value.rank,
+        unique=value.unique or suggestion.unique,
+    )
 
 
-def of_attribute(name: str) -> Value:
-    """An attribute of an unknown object: the fields of a graph batch are the same everywhere."""
-    if name == "batch" or name.endswith("_batch"):
-        return _VECTOR
-    return by_name(UNKNOWN, name)
+def of_field(name: str, value: Value = UNKNOWN) -> Value:
+    """An attribute or a key: the fields of a batch of graphs have the same names everywhere."""
+    is_open = value.kind == "unknown" or (value.kind == "tensor" and value.dtype is None)
+    return _VECTOR if name == "batch" and is_open else by_name(value, name)
 
 
 def of_forward_argument(name: str) -> Value:
@@ -126,7 +127,7 @@ def by_hint(value: Value, hint: str) -> Value:
     """``value``, with what a use of it gave away (``summary.hints``)."""
     if hint == "index" and value.kind in ("unknown", "tensor") and value.dtype != "int":
         return value._replace(kind="tensor", dtype="int", gradient=NO_GRADIENT, guessed=False)
-    if value.kind == "unknown" or (value.guessed and hint not in ("index", "tensor")):
+    if value.kind == "unknown" or (value.guessed and hint not in ("index", "tensor", "number")):
         return Value(hint, value.options)
     return value
 

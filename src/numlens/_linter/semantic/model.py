@@ -32,8 +32,9 @@ from numlens._linter.semantic.values import (
 from numlens._linter.summary.terms import CALLS, NO_GRAD, OTHER_DEVICE, Term, last_word
 
 # How many assignments and calls are followed back from a question. Beyond that, a value is unknown.
-_DEEPEST = 100
+_DEEPEST = 60
 _MOVES = ("to", "cuda", "cpu", "float", "double", "half", "train", "eval", "requires_grad_")
+_ANY_MODULE = "torch.nn.Module"
 _DEVICE_SETTERS = ("set_default_device", "set_default_tensor_type")
 
 
@@ -153,21 +154,33 @@ class Model:
         return self.value(owner.body.variables[term[2]], owner)
 
     def _typed(self, term: Term, scope: Scope) -> Value:
-        stated = conventions.by_annotation(term[1])
-        if stated.kind in ("array", "foreign", "jax", "slice"):
+        _, annotation, inner = term
+        stated = conventions.by_annotation(annotation)
+        is_parameter = inner[0] == "param"
+        if stated.kind == "unknown" and is_parameter:
+            stated = self._instance_named(annotation, scope.module)
+        if stated.kind in ("array", "foreign", "jax", "slice", "object"):
             return stated
-        value = conventions.declared(stated, self.value(term[2], scope))
-        if value.kind != "unknown" or not term[1][0]:
-            return value
-        named = self._import(term[1][0], scope.module)
-        if term[1][0].isidentifier():
-            named = self._member(scope.module, term[1][0], 0) or named
-        match named.options:
+        if is_parameter and stated.kind in ("dict", "set", "list") and stated.element is not None:
+            return stated
+        value = conventions.declared(stated, self.value(inner, scope))
+        if value.kind in ("unknown", "nothing") and stated.kind == "unknown":
+            named = self._instance_named(annotation, scope.module)
+            return value if named is UNKNOWN else named
+        return value
+
+    def _instance_named(self, annotation: Term, module: Module) -> Value:
+        dotted = annotation[0]
+        if dotted.endswith(("Optional", "Union")) and len(annotation) > 1:
+            others = [part for part in annotation[1:] if part != ("None",)]
+            return self._instance_named(others[0], module) if len(others) == 1 else UNKNOWN
+        named = self._member(module, dotted, 0) if dotted.isidentifier() else None
+        match (named or (self._import(dotted, module) if "." in dotted else UNKNOWN)).options:
             case (Defined(scope=cls),) if cls.kind == "class":
                 return only(Instance(cls, False))
-            case (External(name=name),) if name.startswith("torch.nn."):
+            case (External(name=name),) if name.startswith("torch.nn.") and name != _ANY_MODULE:
                 return only(Built(canonical(name), None))
-        return value
+        return UNKNOWN
 
     def _import(self, dotted: str, module: Module) -> Value:
         key = (module.folder, dotted)
@@ -212,7 +225,7 @@ class Model:
     def attribute(self, owner: Value, name: str) -> Value:
         if owner.kind == "tensor":
             value = tensors.attribute(owner, name)
-            return conventions.of_attribute(name) if value is UNKNOWN and owner.guessed else value
+            return conventions.of_field(name) if value is UNKNOWN and owner.guessed else value
         if owner.kind == "tuple" and owner.items and name in ("values", "indices"):
             return owner.items[-(name == "indices")]
         parts = [self._attribute_of(option, name) for option in owner.options]
@@ -224,7 +237,7 @@ class Model:
             return tensors.attribute(owner, name)
         if owner.kind == "unknown" and name in self.attributes_by_name:
             return self.attributes_by_name[name]._replace(closed=False)
-        return conventions.of_attribute(name)
+        return conventions.of_field(name)
 
     def _attribute_of(self, option: Option, name: str) -> Value | None:
         match option:
@@ -246,15 +259,16 @@ class Model:
         return None
 
     def _item(self, term: Term, scope: Scope) -> Value:
-        base = self.value(term[1], scope)
-        if base.kind in ("unknown", "object") or base.is_container or base.guessed:
-            index = term[2]
-            key = index[1] if index[0] == "const" else last_word(index)
-            value = operators.subscript(base, self.value(index, scope))
-            if isinstance(key, str) and (index[0] == "const" or key.isupper()):
-                return conventions.by_name(value, key)
-            return value
-        return operators.subscript(base, self.value(term[2], scope))
+        index = self.value(term[2], scope)
+        value = operators.subscript(self.value(term[1], scope), index)
+        if isinstance(index.literal, str):
+            return conventions.of_field(index.literal, value)
+        word = last_word(term[2])  # A constant that is out of view: keys.EDGE_INDEX_KEY.
+        return (
+            conventions.of_field(word.removesuffix("_KEY").lower(), value)
+            if word.isupper()
+            else value
+        )
 
     def _call(self, term: Term, scope: Scope) -> Value:
         def work() -> Value:

@@ -106,7 +106,11 @@ def subscript(base: Value, index: Value) -> Value:
     if base.kind == "dict":
         pairs = list(zip(base.keys or (), base.items or (), strict=False))
         matching = [item for key, item in pairs if key.literal == index.literal]
-        return join(matching) if matching and index.literal is not ... else _inside(base)
+        if matching and index.literal is not ...:
+            return join(matching)
+        item = _inside(base)  # The tensors under other keys say nothing of this one's dtype.
+        is_other = item.kind == "tensor" and index.kind == "str" and item.dtype and base.items
+        return Value("tensor", guessed=True) if is_other else item
     if base.is_container:
         position = index.literal
         if base.items and type(position) is int and -len(base.items) <= position < len(base.items):

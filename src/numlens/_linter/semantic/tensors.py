@@ -11,6 +11,8 @@ from numlens._linter.semantic.values import (
     NO_GRADIENT,
     NUMBER,
     UNKNOWN,
+    UNLIKELY,
+    UNSURE,
     Built,
     External,
     Value,
@@ -73,13 +75,16 @@ def _first(arguments: Arguments) -> Value:
     first = any_item(first) if first.is_container else first
     if first.kind == "tensor":
         return first._replace(options=(), closed=False)
+    if first.kind == "unknown" and first.dtype == "int":
+        return first._replace(kind="tensor", gradient=NO_GRADIENT, options=(), closed=False)
     return Value("tensor", dtype=first.dtype if first.kind == "array" else None)
 
 
 def _typed(tensor: Value, dtype: str | None) -> Value:
     if dtype in ("int", "bool"):
         return tensor._replace(dtype=dtype, gradient=NO_GRADIENT, guessed=False, layout=None)
-    return tensor._replace(dtype=dtype, layout=None)
+    gradient = max(tensor.gradient, UNLIKELY) if tensor.guessed else tensor.gradient
+    return tensor._replace(dtype=dtype, layout=None, gradient=gradient)
 
 
 def _with_options(tensor: Value, arguments: Arguments) -> Value:
@@ -112,7 +117,10 @@ def _elementwise(word: str, arguments: Arguments) -> Value:
 
 
 def _inexact(word: str, arguments: Arguments) -> Value:
-    return _elementwise(word, arguments)._replace(dtype="float", guessed=False)
+    tensor = _elementwise(word, arguments)
+    if tensor.guessed:  # Then ``masks``, say, were scores, and may have a gradient.
+        tensor = tensor._replace(gradient=max(tensor.gradient, UNSURE))
+    return tensor._replace(dtype="float", guessed=False)
 
 
 def _spatial(word: str, arguments: Arguments) -> Value:

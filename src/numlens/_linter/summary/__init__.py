@@ -11,7 +11,7 @@ from numlens._linter.summary import memory, order
 from numlens._linter.summary.flow import Flow
 from numlens._linter.summary.frame import File, Frame
 from numlens._linter.summary.statements import Statements
-from numlens._linter.summary.terms import CALLS, STORES, USES, Summary, Term
+from numlens._linter.summary.terms import CALLS, STORES, USES, Summary
 from numlens._linter.suppressions import read_suppressions
 
 __all__ = ["summarise"]
@@ -51,17 +51,10 @@ def _follow_watched(file: File) -> None:
             if node not in flow.parents:  # In the bases of a class, which its parent holds.
                 continue
             if sort == "set":
-                for place in order.set_orderings(node, flow):
-                    uses.append((sort, _filled(frame, node, term, flow), file.span(place), None))
+                if (place := order.set_ordering(node, flow)) is not None:
+                    uses.append((sort, term, file.span(place), None))
             elif sort == "listing":
                 if order.listing_matters(node, flow):
                     uses.append((sort, term, file.span(node), order.is_iterated(node, flow)))
             elif (line := memory.first_read(node, flow, lambda: flow_of(file.tree))) is not None:
                 uses.append((sort, term, file.span(node), line))
-
-
-def _filled(frame: Frame, node: ast.expr, term: Term, flow: Flow) -> Term:
-    """An empty set says nothing of its items; its variable, once filled, may."""
-    if term[0] == "call" and not term[2]:
-        return frame.names.get(flow.target(node) or "", term)
-    return term

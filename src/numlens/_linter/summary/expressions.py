@@ -6,6 +6,7 @@ from typing import Any
 
 from numlens._linter.summary import hints
 from numlens._linter.summary.frame import Frame, either
+from numlens._linter.summary.order import ORDERING_CALLS
 from numlens._linter.summary.terms import (
     AT_UPDATES,
     CALLED_AT_ONCE,
@@ -30,10 +31,17 @@ _OPERATORS = {ast.Div: "divide", ast.BitAnd: "bits", ast.BitOr: "bits", ast.BitX
 _DISPLAYS = {ast.List: "list", ast.Tuple: "tuple", ast.Set: "set"}
 _COMPREHENSIONS = {ast.ListComp: "list", ast.GeneratorExp: "list", ast.SetComp: "set"}
 _ENVIRONMENT_SETTERS = ("os.environ.setdefault", "os.environ.update", "os.putenv")
+# No rule looks for these, and they are a third of all calls.
+_EVERYDAY = frozenset(
+    """
+    append extend add get items keys values pop join format startswith endswith split strip replace
+    size dim numel view reshape debug info warning warn write writeline copy insert remove count
+    assertEqual assertTrue assertFalse
+    """.split()  # noqa: SIM905
+)
 # Calls whose results ``order`` and ``memory`` follow through the scope.
 _WATCHED = {
     **dict.fromkeys(["listdir", "scandir", "glob", "iglob", "rglob", "iterdir", "walk"], "listing"),
-    **dict.fromkeys(["set", "frozenset"], "set"),
     **dict.fromkeys(["empty", "empty_like", "empty_strided", "empty_permuted"], "memory"),
     **dict.fromkeys(["new_empty", "Tensor", "FloatTensor"], "memory"),
 }
@@ -47,6 +55,15 @@ class Expressions(Frame):
 
     def term(self, node: ast.expr) -> Term:
         return _READERS[type(node)](self, node)
+
+    def iterated(self, node: ast.expr) -> Term:
+        term = self.term(node)
+        self._watch_if_set(node, term)
+        return term
+
+    def _watch_if_set(self, node: ast.expr, term: Term) -> None:
+        if hints.may_be_set(term, self.file):
+            self.watched.append(("set", node, term))
 
     def store(self, target: ast.expr, value: Term, source: ast.AST | None = None) -> None:
         """Assign ``value`` to a target of any form. ``source`` is the value's own node."""
@@ -70,6 +87,8 @@ class Expressions(Frame):
     def record_store(self, owner: Term, name: str, value: Term, at: Any, source: Any) -> None:
         record = (owner, value, self.file.span(at), self.file.span(source), self.context)
         self.body.stores.setdefault(name, []).append(record)
+        if hints.may_be_set(value, self.file):
+            self.file.set_attributes.add(name)
 
     def change(self, node: ast.expr, after: Term) -> None:
         """Follow a change in place of what ``node`` names, if that is a variable of this scope."""
@@ -126,10 +145,13 @@ class Expressions(Frame):
         call = ("call", callee, arguments, keywords, self.file.span(node), context)
         word = last_word(callee)
         hints.note_call(callee, word, arguments, keywords)
-        if callee[0] != "name" or not callee[1].startswith("builtins."):
+        if word not in _EVERYDAY and (callee[0] != "name" or not callee[1].startswith("builtins.")):
             self.body.calls.setdefault(word, []).append(call)
         if word in _WATCHED:
             self.watched.append((_WATCHED[word], node, call))
+        elif word in ORDERING_CALLS:
+            for item, term in zip(node.args, arguments, strict=True):
+                self._watch_if_set(item, term)
         elif word in ("register_buffer", "register_parameter", "add_module"):
             self._register(node, call, word)
         elif callee[0] == "name" and callee[1] in _ENVIRONMENT_SETTERS:
@@ -174,8 +196,6 @@ class Expressions(Frame):
         term: Term = ("seq", kind, items)
         if len(items) > _MOST_ITEMS:
             term = ("each", kind, either(items[:_MOST_ITEMS]))
-        if kind == "set":
-            self.watched.append(("set", node, term))
         return term
 
     def _dict(self, node: ast.Dict) -> Term:
@@ -188,7 +208,7 @@ class Expressions(Frame):
     def _comprehension(self, node: ast.ListComp | ast.SetComp | ast.DictComp) -> Term:
         outer, context = self.open_branch(), self.context
         for clause in node.generators:
-            self.store(clause.target, ("element", self.term(clause.iter)))
+            self.store(clause.target, ("element", self.iterated(clause.iter)))
             self.context = (node.end_lineno or 0, context[1] | IN_LOOP)
             for test in clause.ifs:
                 self.term(test)
@@ -198,8 +218,6 @@ class Expressions(Frame):
             term = ("each", _COMPREHENSIONS[type(node)], self.term(node.elt))
         self.close_branch(outer)
         self.context = context
-        if isinstance(node, ast.SetComp):
-            self.watched.append(("set", node, term))
         return term
 
     def _binary(self, node: ast.BinOp) -> Term:

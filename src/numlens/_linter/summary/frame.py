@@ -26,6 +26,7 @@ class File:
         self.imports: dict[str, None] = {}
         self.stars: list[str] = []
         self.is_script = False
+        self.set_attributes: set[str] = set()
         self._lines = None if text.isascii() else text.split("\n")
         self._encoded: dict[int, bytes] = {}
 

@@ -1,5 +1,6 @@
 """What the spelling of a use gives away about a variable, or about a subscript."""
 
+from numlens._linter.summary.frame import File
 from numlens._linter.summary.terms import Term, last_word
 
 # Methods that PyTorch's tensors have, and NumPy's arrays, pandas and the builtins do not.
@@ -32,6 +33,8 @@ _INDEX_SECOND = _INDEX_AFTER_DIM | {
     *("global_add_pool", "global_mean_pool", "global_max_pool"),
 }
 _RESHAPES = frozenset(["unsqueeze", "expand", "expand_as", "view", "reshape", "long", "to"])
+_SET_METHODS = frozenset(["union", "intersection", "difference", "symmetric_difference"])
+_LONGEST_CHAIN = 20
 _PLAIN_TYPES = frozenset(
     ["int", "str", "bool", "slice", "dict", "list", "tuple", "Dict", "List", "Tuple"]
     + ["Sequence", "Mapping", "defaultdict", "OrderedDict"]
@@ -82,6 +85,32 @@ def _mark_index(arguments: list[Term], position: int, keywords: dict[str, Term])
 def _mark(term: Term, hint: str) -> None:
     if term[0] == "var" and term[4] is None:
         term[4] = hint  # type: ignore[index]
+
+
+def may_be_set(term: Term, file: File, depth: int = 0) -> bool:
+    """Whether the file itself shows it to be a set."""
+    for _ in range(_LONGEST_CHAIN):
+        tag = term[0]
+        if tag == "var":
+            term = term[3]
+        elif tag == "changed" or tag == "loop":
+            term = term[1]
+        elif tag == "free":
+            term = file.frames[term[1]].names.get(term[2], ("global",))
+        elif tag == "call" and term[1][0] == "attr" and term[1][2] in _SET_METHODS:
+            term = term[1][1]
+        else:
+            break
+    if tag == "call":
+        return term[1][0] == "name" and term[1][1] in ("builtins.set", "builtins.frozenset")
+    if tag == "either" or tag == "math":
+        parts = term[1:3] if tag == "either" else term[2][:2]
+        return depth < 3 and any(may_be_set(part, file, depth + 1) for part in parts)
+    if tag == "typed":
+        return bool(term[1][0].endswith(("set", "Set"))) and "ataset" not in term[1][0]
+    if tag == "attr":
+        return term[2] in file.set_attributes
+    return (tag == "seq" or tag == "each") and term[1] == "set"
 
 
 def may_index_a_tensor(base: Term, index: Term) -> bool:

@@ -15,12 +15,12 @@ _IGNORE_ORDER = frozenset(
 _KEEP_ORDER = frozenset(["list", "tuple", "iter", "reversed", "map", "filter", "tqdm", "chain"])
 _MAKE_SEQUENCE = frozenset(["list", "tuple"])
 _TAKE_ORDER = frozenset(["enumerate", "zip", "join", "next", "fromkeys", "fromiter", "extend"])
-_SET_METHODS = frozenset(["union", "intersection", "difference", "symmetric_difference", "copy"])
 _COLLECTORS = frozenset(
     ["append", "extend", "insert", "appendleft", "write", "writerow", "put", "add_module"]
     + ["cat", "concat", "concatenate", "vstack", "hstack", "backward", "step"]
     + ["rand", "randn", "randint", "random", "choice", "shuffle", "normal", "uniform"]
 )
+ORDERING_CALLS = _KEEP_ORDER | _TAKE_ORDER
 _DEEPEST = 12
 
 
@@ -29,9 +29,14 @@ def listing_matters(node: ast.expr, flow: Flow) -> bool:
     return _Order(flow).matters(node, 0)
 
 
-def set_orderings(node: ast.expr, flow: Flow) -> list[ast.expr]:
-    """The places where an order that matters is taken from the set that ``node`` gives."""
-    return _Order(flow).orderings(node, 0)
+def set_ordering(node: ast.expr, flow: Flow) -> ast.expr | None:
+    """Where an order that matters is taken from the set that ``node`` gives, if one is."""
+    call = flow.call_of(node)
+    if call is None:
+        return node if _Order(flow, trusting=True).matters(node, 0) else None
+    if called(call) in _KEEP_ORDER - _MAKE_SEQUENCE:
+        return set_ordering(call, flow)
+    return call if _Order(flow).call_matters(call, 0) else None
 
 
 def is_iterated(node: ast.expr, flow: Flow) -> bool:
@@ -43,8 +48,11 @@ def is_iterated(node: ast.expr, flow: Flow) -> bool:
 
 
 class _Order:
-    def __init__(self, flow: Flow) -> None:
+    """If ``trusting``, an order is not taken to matter just because a function is given it."""
+
+    def __init__(self, flow: Flow, trusting: bool = False) -> None:
         self.flow = flow
+        self.trusting = trusting
         self.seen: set[ast.AST] = set()
 
     def matters(self, node: Any, depth: int) -> bool:
@@ -53,7 +61,7 @@ class _Order:
         self.seen.add(node)
         holder = self.flow.parents.get(node)
         if (call := self.flow.call_of(node)) is not None:
-            return self._call_matters(call, depth)
+            return self.call_matters(call, depth)
         if (name := self.flow.target(node)) is not None:
             return self._variable_matters(name, holder, depth)
         match holder:
@@ -74,12 +82,14 @@ class _Order:
             or (isinstance(holder, ast.Attribute) and holder.attr in ("index", "pop"))
         )
 
-    def _call_matters(self, call: ast.Call, depth: int) -> bool:
+    def call_matters(self, call: ast.Call, depth: int) -> bool:
         name = called(call)
         if name in _KEEP_ORDER or name == "join":
             return self._is_kept(call) if name == "join" else self.matters(call, depth + 1)
         if name in ("extend", "append") and isinstance(call.func, ast.Attribute):
             return self._collection_matters(call.func.value, call, depth)
+        if self.trusting:
+            return name in _TAKE_ORDER or name in _COLLECTORS or name in ("stack", "tensor")
         return name not in _IGNORE_ORDER and not name.endswith(("Error", "Exception"))
 
     def _is_kept(self, node: ast.AST) -> bool:
@@ -120,6 +130,8 @@ class _Order:
             if isinstance(node, ast.Yield | ast.YieldFrom):
                 return True
             if isinstance(node, ast.Call) and called(node) in _COLLECTORS:
+                if called(node) == "write" and len(node.args) > 1:  # A member of an archive.
+                    continue
                 if called(node) not in ("append", "extend"):
                     return True
                 if self._collection_matters(getattr(node.func, "value", node), loop, depth):
@@ -130,30 +142,6 @@ class _Order:
             elif _numbers_items(node):
                 return True
         return False
-
-    def orderings(self, node: Any, depth: int) -> list[ast.expr]:
-        if depth > _DEEPEST:
-            return []
-        holder = self.flow.parents.get(node)
-        if (call := self.flow.call_of(node)) is not None:
-            name = called(call)
-            if name in _KEEP_ORDER - _MAKE_SEQUENCE:
-                return self.orderings(call, depth + 1)
-            taken = name in _MAKE_SEQUENCE or name in _TAKE_ORDER
-            return [call] if taken and self._call_matters(call, depth) else []
-        if (target := self.flow.target(node)) is not None:
-            uses = [use for use in self.flow.uses_after(target, holder) if use not in self.seen]
-            found = [place for use in uses for place in self.orderings(use, depth + 1)]
-            self.seen.update(uses)
-            return found
-        match holder:
-            case ast.BinOp():
-                return self.orderings(holder, depth + 1)
-            case ast.Attribute(attr=method) if method in _SET_METHODS:
-                return self.orderings(self.flow.parents[holder], depth + 1)
-            case ast.For() | ast.comprehension() | ast.Starred():
-                return [node] if self.matters(node, depth) else []
-        return []
 
 
 def _numbers_items(node: ast.AST) -> bool:

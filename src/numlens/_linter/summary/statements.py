@@ -188,7 +188,7 @@ class Statements(Expressions):
                     self.assign(name, test.lineno, narrowed)
 
     def _loop(self, node: ast.For | ast.While) -> None:
-        source = self.term(node.test if isinstance(node, ast.While) else node.iter)
+        source = self.term(node.test) if isinstance(node, ast.While) else self.iterated(node.iter)
         carried: dict[str, list[Any]] = {}
         for name in _assigned(node.body):
             if name in self.names and name not in carried:
