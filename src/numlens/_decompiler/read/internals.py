@@ -1,11 +1,13 @@
 """Every use of a JAX name that is not public, with what happens when the name is gone."""
 
 import re
-from collections.abc import Callable, Sequence
-from types import CodeType
-from typing import Any
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import CodeType, ModuleType
+from typing import Any, NamedTuple
 
 import jax
+from jax.extend.core import Primitive
 
 from numlens._errors import NumlensError
 
@@ -113,3 +115,142 @@ def closure(function: Any) -> dict[str, Any]:
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     found = {name: cell.cell_contents for name, cell in cells}
     return closure(found["fun"]) if code.co_name == "reraise_with_filtered_traceback" else found
+
+
+_OWNERS: dict[int, tuple[str, Any]] = {}  # Keyed by id. The values keep the primitives alive.
+
+
+def owner_of(primitive: Any) -> str:
+    """The package that has a primitive among its globals, or nothing. A name proves nothing."""
+    for own in (True, False):
+        if id(primitive) in _OWNERS:
+            break
+        for name, module in list(sys.modules.items()):
+            package = name.partition(".")[0]
+            if (package == "jax") == own and type(module) is ModuleType:
+                for value in list(vars(module).values()):
+                    if Primitive in type(value).__mro__:
+                        _OWNERS.setdefault(id(value), (_defining(value, package), value))
+    return _OWNERS.get(id(primitive), ("",))[0]
+
+
+def _defining(primitive: Any, holder: str) -> str:
+    """A library may import another's primitive, but the implementation tells whose it is."""
+    written_in = str(getattr(primitive.impl, "__module__", "")).partition(".")[0]
+    return holder if holder == "jax" or written_in in ("", "jax", "functools") else written_in
+
+
+def implementation(equation: Any) -> Callable[..., list[Any]]:
+    """What an equation's primitive does outside every transformation."""
+    primitive = equation.primitive
+
+    def run(*args: Any) -> list[Any]:
+        results = primitive.impl(*args, **equation.params)
+        return list(results) if primitive.multiple_results else [results]
+
+    return run
+
+
+def ref_views(tree: Any) -> tuple[tuple[tuple[Any, ...], ...], ...] | None:
+    """For each indexing of a Ref, the start, size and stride on each axis. None is traced.
+
+    None for a view that is no plain indexing, or has a traced size.
+    """
+    traced = object()
+    views = []
+    for transform in tree.unflatten([traced] * tree.num_leaves):
+        if not hasattr(transform, "indices"):
+            return None
+        parts = []
+        for index in transform.indices:
+            if index is traced:
+                parts.append((None, None, 1))
+            elif index.size is traced:
+                return None
+            else:
+                start = None if index.start is traced else index.start
+                parts.append((start, index.size, index.stride))
+        views.append(tuple(parts))
+    return tuple(views)
+
+
+def callback_parts(flat: Any) -> tuple[Any, Any, dict[int, Any]]:
+    """The user's function in a flat callback, its arguments' structure, and the static leaves.
+
+    Without them there is no structure, and the flat callback is used as it is.
+    """
+    if hasattr(flat, "callback_func") and hasattr(flat, "in_tree"):
+        return flat.callback_func, flat.in_tree, {}
+    held = closure(flat)
+    if {"callback", "in_tree", "static_args"} <= held.keys():
+        return held["callback"], held["in_tree"], dict(held["static_args"])
+    return flat, None, {}
+
+
+class CheckedError(NamedTuple):
+    """One error that a ``check`` may raise: when ``failed`` holds, and ``which`` is ``code``."""
+
+    code: int
+    failed: Any
+    which: Any
+    message: str
+    args: Any
+    kwargs: Any
+
+
+def checked_errors(tree: Any, operands: Sequence[Any]) -> list[CheckedError]:
+    """The errors of a ``check`` equation, first first."""
+    try:
+        error = tree.unflatten(operands)
+        found = []
+        for code, structure in sorted(error._metadata.items()):
+            kind = structure.node_data()[0]
+            for effect, payload in error._payload.items():
+                if effect.error_type is kind and len(payload) == structure.num_leaves:
+                    message = _error_message(structure.unflatten(payload))
+                    found.append(
+                        CheckedError(code, error._pred[effect], error._code[effect], *message)
+                    )
+    except AttributeError:
+        raise _changed("a way to read the message of a check") from None
+    return found
+
+
+def _error_message(error: Any) -> tuple[str, Any, Any]:
+    if hasattr(error, "fmt_string"):
+        return error.fmt_string, error.args, error.kwargs
+    if hasattr(error, "operand_shape"):
+        text = f"out-of-bounds indexing for array of shape {error.operand_shape}"
+        return text + ": (index, axis, size) = {}", (error._payload,), {}
+    return str(error), (), {}
+
+
+def current_mesh() -> Any:
+    """The mesh of an enclosing ``jax.set_mesh``, or None. JAX refuses to say under ``jit``."""
+    try:
+        mesh = jax.sharding.get_mesh()
+    except ValueError:
+        return None
+    return None if mesh.empty else mesh
+
+
+def ffi_attribute(value: Any) -> Any:
+    """An attribute of a foreign call, out of the wrapper that made it hashable."""
+    return dict(value) if isinstance(value, Mapping) else getattr(value, "val", value)
+
+
+def equinox_messages(callback: Any) -> Sequence[str] | None:
+    """The messages, if a callback is one by which Equinox's ``error_if`` raises."""
+    ours = getattr(callback, "__module__", "") == "equinox._errors"
+    raising = ours and callback.__name__ in ("raises", "tpu_msg")
+    return closure(callback).get("msgs") if raising else None
+
+
+def mpi_object(value: Any) -> Any:
+    """A communicator, operation or status, out of the wrapper that mpi4jax puts around it."""
+    return getattr(value, "wrapped", value)
+
+
+def mpi_default() -> Any:
+    """The communicator that mpi4jax uses when given none. Without it, that is a parameter too."""
+    return getattr(sys.modules.get("mpi4jax._src.utils"), "_default_comm", None)

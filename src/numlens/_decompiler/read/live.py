@@ -8,6 +8,7 @@ import jax
 from jax.extend import core
 
 from numlens._decompiler.read import internals
+from numlens._decompiler.read.foreign import Foreigners
 from numlens._decompiler.read.origins import JAX_FOLDER, Origins
 from numlens._decompiler.read.params import normalise
 from numlens._decompiler.read.rules import Rule
@@ -36,6 +37,7 @@ class Reader:
 
     def __init__(self) -> None:
         self._origins = Origins()
+        self._foreigners = Foreigners(self.trace)
         # Keyed by id. The values keep the objects alive.
         self._graphs: dict[tuple[int, bool], tuple[Graph, Any]] = {}
         self._types: dict[int, tuple[Type, Any]] = {}
@@ -87,7 +89,9 @@ class Reader:
     ) -> Operation:
         backward = backward or internals.is_transposed(equation)
         primitive, params = equation.primitive.name, equation.params
-        if primitive.startswith("call_hi_primitive"):
+        if foreign := self._foreigners.of(equation):
+            primitive, params = "foreign", {"foreign": foreign}  # Its name may be one of JAX's.
+        elif primitive.startswith("call_hi_primitive"):
             primitive, params = "custom_jvp_call", {"graph": self._expanded(equation, inputs)}
         elif params:
             params = {

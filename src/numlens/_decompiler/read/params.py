@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from numlens._decompiler.read import internals
+from numlens._decompiler.read.refs import Part
 from numlens._ir import Atom, Graph, Value
 
 Params = dict[str, Any]
@@ -20,23 +21,27 @@ _PRIMITIVES = {
     "core_call": "closed_call",
     "call": "closed_call",
     "eval_jaxpr": "closed_call",
+    "linear_call": "custom_vjp_call",
+    "remat_opt": "closed_call",
 }
 _RENAMED = {
     "jaxpr": "graph",
     "call_jaxpr": "graph",
     "fun_jaxpr": "graph",
+    "fwd_jaxpr": "graph",
+    "callee": "graph",
     "cond_jaxpr": "cond",
     "body_jaxpr": "body",
 }
 _RULE_PARTS = "jvp_jaxpr_fun jvp_jaxpr_thunk jvp fwd_jaxpr_thunk fwd bwd out_trees symbolic_zeros"
 # Parameters that say nothing which the types, the graphs or other parameters do not say.
 _REDUNDANT = {
-    "closed_call": "name",
+    "closed_call": "name num_consts num_res fun_jaxpr_thunk",
     "cond": "linear",
     "conj": "input_dtype _input_dtype",
     "conv_general_dilated": "lhs_shape rhs_shape",
     "custom_jvp_call": _RULE_PARTS,
-    "custom_vjp_call": _RULE_PARTS,
+    "custom_vjp_call": f"{_RULE_PARTS} transpose_thunk num_callee_consts num_res",
     "jit": "donated_invars keep_unused inline ctx_mesh resource_env",
     "reduce": "computation",
     "scan": "linear ft_in ft_out _split_transpose",
@@ -143,6 +148,11 @@ def _top_k(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> 
     params.setdefault("axis", len(inputs[0].type.shape) - 1)
 
 
+def _ref_access(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+    if "tree" in params and (views := internals.ref_views(params.pop("tree"))) is not None:
+        params["views"] = tuple(tuple(Part(*part) for part in view) for view in views)
+
+
 def _by_name(key: str) -> Callable[[Params, Sequence[Atom], Sequence[Value]], None]:
     def adjust(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
         params[key] = getattr(params[key], "name", params[key])
@@ -151,6 +161,7 @@ def _by_name(key: str) -> Callable[[Params, Sequence[Atom], Sequence[Value]], No
 
 
 _ADJUSTMENTS: dict[str, Callable[[Params, Sequence[Atom], Sequence[Value]], None]] = {
+    **dict.fromkeys(("addupdate", "get", "swap"), _ref_access),
     "broadcast_in_dim": _broadcast,
     "convert_element_type": _convert,
     "custom_jvp_call": _custom_call,

@@ -7,15 +7,23 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from numlens._decompiler.emit.primitives import (  # noqa: F401 - importing registers them
+    callbacks,
     calls,
+    checks,
+    collectives,
     control,
     custom_rules,
     elementwise,
+    foreign,
     indexing,
     linear_algebra,
+    mpi,
     random,
     reductions,
+    refs,
     shapes,
+    sharding,
+    sparse,
     windows,
 )
 from numlens._decompiler.emit.primitives.registry import (

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from numlens._decompiler.emit.primitives.meshes import placements
+from numlens._decompiler.emit.primitives.pmap import as_pmap
 from numlens._decompiler.emit.primitives.registry import (
     spells,
 )
@@ -34,9 +36,20 @@ def call_of(module: Module, op: Operation, graph: Graph, *decorators: Code) -> C
 
 
 @spells("jit")
-def _jit(module: Module, op: Operation, graph: Graph, compiler_options_kvs: Any = ()) -> Code:
-    options = dict(compiler_options_kvs) or None
-    return call_of(module, op, graph, decorator("jax.jit", compiler_options=options))
+def _jit(
+    module: Module,
+    op: Operation,
+    graph: Graph,
+    compiler_options_kvs: Any = (),
+    in_shardings: Any = (),
+    out_shardings: Any = (),
+) -> Code:
+    options = {
+        "in_shardings": placements(module, in_shardings),
+        "out_shardings": placements(module, out_shardings),
+        "compiler_options": dict(compiler_options_kvs) or None,
+    }
+    return as_pmap(module, op, graph) or call_of(module, op, graph, decorator("jax.jit", **options))
 
 
 @spells("closed_call")

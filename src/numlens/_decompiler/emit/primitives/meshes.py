@@ -1,0 +1,117 @@
+"""Meshes and shardings as code. Each mesh is defined once, at the top of the module."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
+
+from numlens._decompiler.read import internals
+from numlens._decompiler.syntax import (
+    Code,
+    NoLiteral,
+    call,
+    dotted,
+    expression,
+    index,
+    method,
+    named,
+)
+
+if TYPE_CHECKING:
+    from numlens._decompiler.emit.module import Module
+
+
+def axis(name: Any) -> Any:
+    """One mesh axis or several. ``pmap`` names an axis that the user did not with an object."""
+    if isinstance(name, (tuple, list)):
+        return axis(name[0]) if len(name) == 1 else tuple(map(axis, name))
+    return name if isinstance(name, (str, int)) or name is None else "unnamed"
+
+
+def spec(partitions: PartitionSpec) -> Code:
+    free = dotted("PartitionSpec.UNCONSTRAINED")
+    parts = [free if p is PartitionSpec.UNCONSTRAINED else axis(p) for p in partitions.partitions]
+    pending = {key: set(getattr(partitions, key)) or None for key in ("unreduced", "reduced")}
+    return call("PartitionSpec", *parts, **pending)
+
+
+def is_ambient(mesh: Any) -> bool:
+    """Whether a mesh is the one that an enclosing ``shard_map`` set."""
+    return AxisType.Manual in mesh.axis_types
+
+
+def mesh_of(module: Module, mesh: Any) -> Code:
+    places = device_places(mesh)
+    names, kinds = tuple(map(axis, mesh.axis_names)), tuple(mesh.axis_types)
+    key = "mesh", names, kinds, mesh.axis_sizes, places
+    if key not in module.memo:
+        grid: Any = devices(places)
+        if len(names) > 1:
+            grid = method(call("np.array", grid), "reshape", *mesh.axis_sizes)
+        automatic = all(kind == AxisType.Auto for kind in kinds)
+        code = call("jax.sharding.Mesh", grid, names, axis_types=None if automatic else kinds)
+        module.memo[key] = name = module.names.claim("mesh")
+        module.definitions.append([f"{name} = {module.text(code)}"])
+        require_devices(module, places)
+    return named(module.memo[key])
+
+
+def device_places(mesh: Any) -> tuple[int, ...]:
+    """Where a mesh's devices stand in ``jax.devices()``. An abstract mesh may have none."""
+    if isinstance(mesh, AbstractMesh):
+        current = internals.current_mesh()
+        if current is None or current.shape_tuple != mesh.shape_tuple:
+            return tuple(range(mesh.size))
+        mesh = current
+    if not set(mesh.devices.flat) <= set(jax.devices()):
+        raise NoLiteral("a mesh of devices that are not of the default platform")
+    return tuple(map(jax.devices().index, mesh.devices.flat))
+
+
+def devices(places: tuple[int, ...]) -> Code:
+    every = call("jax.devices")
+    if np.array_equal(np.diff(places), np.ones(len(places) - 1)):
+        return index(every, slice(places[0] or None, places[-1] + 1))
+    return index(call("np.array", every), list(places))
+
+
+def require_devices(module: Module, places: tuple[int, ...]) -> None:
+    if max(places) > 0:
+        module.note(f"It needs {max(places) + 1} devices.")
+
+
+def placement(module: Module, target: Any) -> Code:
+    """Wherever a value can be put: a sharding, a device, a memory space, or None."""
+    if target is None or internals.is_unset(target):
+        return expression(None)
+    if isinstance(target, PartitionSpec):
+        return spec(target)
+    if isinstance(target, jax.Device):
+        default = target.platform == jax.default_backend()
+        every = call("jax.devices", *([] if default else [target.platform]))
+        return index(every, jax.devices(target.platform).index(target))
+    if isinstance(target, (NamedSharding, jax.sharding.SingleDeviceSharding)):
+        memory = None if target.memory_kind == "device" else target.memory_kind
+        if not isinstance(target, NamedSharding):
+            device = placement(module, *target.device_set)
+            return call("jax.sharding.SingleDeviceSharding", device, memory_kind=memory)
+        if is_ambient(target.mesh):
+            return spec(target.spec)
+        named_sharding = module.imported("jax.sharding", "NamedSharding")
+        return call(
+            named_sharding, mesh_of(module, target.mesh), spec(target.spec), memory_kind=memory
+        )
+    return expression(target)
+
+
+def placements(module: Module, targets: tuple[Any, ...]) -> Any:
+    """Where each argument or result of a ``jit`` goes, or None if that is left to JAX."""
+    return one_or_all([placement(module, target) for target in targets]) or None
+
+
+def one_or_all(codes: list[Code]) -> Any:
+    """JAX takes one spec or sharding as that of every argument."""
+    return codes[0] if len(set(codes)) == 1 else tuple(codes)

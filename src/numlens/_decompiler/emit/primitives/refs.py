@@ -1,0 +1,94 @@
+"""Mutable arrays: making, indexing and freezing a ``Ref``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from numlens._decompiler.emit.primitives.registry import call_with, refusal, spells
+from numlens._decompiler.emit.steps import Step
+from numlens._decompiler.read.refs import Part
+from numlens._decompiler.syntax import Code, assignment, attribute, bare, call, dotted, index
+from numlens._ir import Atom, Constant, Operation
+
+if TYPE_CHECKING:
+    from numlens._decompiler.emit.module import Module
+
+Views = Sequence[Sequence[Part]]
+
+
+@spells("new_ref")
+def _new_ref(module: Module, op: Operation, **options: Any) -> Code:
+    op.outputs[0].hint = op.outputs[0].hint or "ref"
+    return call_with(op, "jax.new_ref", *op.inputs, **{k: v for k, v in options.items() if v})
+
+
+@spells("empty_ref")
+def _empty_ref(module: Module, op: Operation, ty: Any = None, **options: Any) -> Code:
+    type_ = call("jax.ShapeDtypeStruct", op.type.shape, op.type.dtype)
+    return call_with(op, "jax.ref.empty_ref", type_, **{k: v for k, v in options.items() if v})
+
+
+@spells("freeze", "free_ref")
+def _release(module: Module, op: Operation) -> Code:
+    return call(f"jax.ref.{op.primitive}", *op.inputs)
+
+
+@spells("get")
+def _get(module: Module, op: Operation, views: Views | None = None) -> Code:
+    ref, keys = _indexed(op, views, 1)
+    return index(ref, *keys)
+
+
+@spells("swap")
+def _swap(module: Module, op: Operation, views: Views | None = None) -> Step:
+    ref, keys = _indexed(op, views, 2)
+    if op.outputs and module.is_used(op.outputs[0]):
+        return Step(op.outputs[0], call("jax.ref.swap", ref, _as_argument(keys), op.inputs[1]))
+    return Step(None, assignment(index(ref, *keys), op.inputs[1]))
+
+
+@spells("addupdate")
+def _addupdate(module: Module, op: Operation, views: Views | None = None) -> Code:
+    """``ref[i] += x`` would read and then write, and so lose updates to a repeated index."""
+    ref, keys = _indexed(op, views, 2)
+    return call("jax.ref.addupdate", ref, _as_argument(keys), op.inputs[1])
+
+
+def _indexed(op: Operation, views: Views | None, first: int) -> tuple[Any, list[Any]]:
+    """The Ref after all views but the last, and the keys of the last."""
+    if views is None:
+        raise refusal(op, "it views a Ref in a way other than by indexing. Index it plainly.")
+    traced = iter(op.inputs[first:])
+    ref: Any = op.inputs[0]
+    keys: list[Any] = [...]
+    for place, view in enumerate(views):
+        ref = index(attribute(ref, "at"), *keys) if place else ref
+        keys = [_key(part, traced) for part in view]
+    if len(views) == 1:
+        whole = [slice(None, size) for size in op.inputs[0].type.shape]
+        keys = [
+            slice(None) if type(key) is slice and key == full else key
+            for key, full in zip(keys, whole, strict=True)
+        ]
+        while keys and type(keys[-1]) is slice and keys[-1] == slice(None):
+            keys.pop()
+    return ref, keys or [...]
+
+
+def _key(part: Part, traced: Iterator[Atom]) -> Any:
+    start: Any = next(traced) if part.start is None else part.start
+    if isinstance(start, Constant) and start.is_scalar:
+        start = bare(start)
+    if part.size is None:
+        return start
+    stride = None if part.stride == 1 else part.stride
+    if part.start is None:
+        return call("jax.ds", start, part.size, stride=stride)
+    return slice(start or None, start + max(0, (part.size - 1) * part.stride + 1), stride)
+
+
+def _as_argument(keys: Sequence[Any]) -> Any:
+    if any(type(key) is slice for key in keys):
+        return index(dotted("np.s_"), *keys)
+    return keys[0] if len(keys) == 1 else tuple(keys)

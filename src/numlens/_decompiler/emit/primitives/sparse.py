@@ -1,0 +1,191 @@
+"""Sparse matrices. Their primitives act on bare buffers, so each call wraps these again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from numlens._decompiler.emit.primitives.registry import refusal, spells
+from numlens._decompiler.emit.steps import Step
+from numlens._decompiler.syntax import Code, attribute, binary, call, expression, method
+from numlens._ir import Atom, Operation, Type, Value
+
+if TYPE_CHECKING:
+    from numlens._decompiler.emit.module import Module
+
+# For each format: its buffers, and what it may promise about them.
+_FORMATS = {
+    "BCOO": (("data", "indices"), ("indices_sorted", "unique_indices")),
+    "BCSR": (("data", "indices", "indptr"), ("indices_sorted", "unique_indices")),
+    "COO": (("data", "row", "col"), ("rows_sorted", "cols_sorted")),
+    "CSR": (("data", "indices", "indptr"), ()),
+}
+_PROMISED_BY_FROMDENSE = {"BCOO": ("indices_sorted", "unique_indices"), "COO": ("rows_sorted",)}
+
+
+def _format(op: Operation) -> str:
+    return op.primitive.partition("_")[0].upper()
+
+
+def _matrix(module: Module, kind: str, buffers: Sequence[Atom], info: Any) -> Code:
+    """The matrix with these buffers. ``info`` is its shape, or has that and its promises."""
+    shape = tuple(getattr(info, "shape", info))
+    promises = tuple(flag for flag in _FORMATS[kind][1] if getattr(info, flag, False))
+    made = module.memo.get((kind, *buffers, shape, promises))
+    if made is not None:
+        return expression(made)
+    return call(f"sparse.{kind}", tuple(buffers), shape=shape, **dict.fromkeys(promises, True))
+
+
+def _unpacked(
+    module: Module, op: Operation, code: Code, shape: Any, promises: Sequence[str] = ()
+) -> list[Step]:
+    """Steps that take the buffers of a new matrix, which later operations may use whole."""
+    kind = _format(op)
+    matrix = Value(Type(op.type.dtype, tuple(shape)), hint="matrix")
+    module.memo[kind, *op.outputs, tuple(shape), tuple(promises)] = matrix
+    steps = [Step(matrix, code)]
+    for value, name in zip(op.outputs, _FORMATS[kind][0], strict=True):
+        value.hint = value.hint or name
+        steps.append(Step(value, attribute(matrix, name)))
+    return steps
+
+
+@spells("bcoo_fromdense", "bcsr_fromdense", "coo_fromdense", "csr_fromdense")
+def _fromdense(
+    module: Module, op: Operation, nse: int, index_dtype: Any, n_batch: int = 0, n_dense: int = 0
+) -> list[Step]:
+    kind, (dense,) = _format(op), op.inputs
+    code = call(
+        f"sparse.{kind}.fromdense",
+        dense,
+        nse=nse,
+        n_batch=n_batch or None,
+        n_dense=n_dense or None,
+        index_dtype=None if np.dtype(index_dtype) == np.int32 else np.dtype(index_dtype),
+    )
+    return _unpacked(module, op, code, dense.type.shape, _PROMISED_BY_FROMDENSE.get(kind, ()))
+
+
+@spells("bcoo_todense", "bcsr_todense", "coo_todense", "csr_todense")
+def _todense(module: Module, op: Operation, spinfo: Any = None, shape: Any = None) -> Code:
+    return method(_matrix(module, _format(op), op.inputs, spinfo or shape), "todense")
+
+
+@spells("todense")
+def _any_todense(module: Module, op: Operation, tree: Any) -> Code:
+    """``sparse.todense`` of anything, which may be dense already."""
+    held = tree.unflatten(op.inputs)
+    if isinstance(held, Atom):
+        return call("sparse.todense", held)
+    kind = type(held).__name__
+    if kind == "CSC":
+        return call("sparse.todense", call("sparse.CSC", tuple(op.inputs), shape=held.shape))
+    if kind not in _FORMATS:
+        raise refusal(op, f"numlens does not know the format {kind}. Call its todense method.")
+    return call("sparse.todense", _matrix(module, kind, op.inputs, held))
+
+
+@spells("bcoo_dot_general", "bcsr_dot_general")
+def _dot_general(
+    module: Module,
+    op: Operation,
+    dimension_numbers: Any,
+    lhs_spinfo: Any,
+    preferred_element_type: Any = None,
+) -> Code:
+    *buffers, dense = op.inputs
+    matrix = _matrix(module, _format(op), buffers, lhs_spinfo)
+    dtypes = {buffers[0].type.dtype, dense.type.dtype, op.type.dtype}
+    ordinary = len(lhs_spinfo.shape) == 2 and len(dense.type.shape) <= 2 and len(dtypes) == 1
+    if ordinary and dimension_numbers == (((1,), (0,)), ((), ())):
+        return binary(matrix, "@", dense)
+    return call(
+        f"sparse.{op.primitive}",
+        matrix,
+        dense,
+        dimension_numbers=dimension_numbers,
+        preferred_element_type=None if len(dtypes) == 1 else preferred_element_type,
+    )
+
+
+@spells("bcoo_spdot_general")
+def _sparse_product(
+    module: Module,
+    op: Operation,
+    dimension_numbers: Any,
+    lhs_spinfo: Any,
+    rhs_spinfo: Any,
+    preferred_element_type: Any = None,
+) -> list[Step]:
+    code = call(
+        "sparse.bcoo_dot_general",
+        _matrix(module, "BCOO", op.inputs[:2], lhs_spinfo),
+        _matrix(module, "BCOO", op.inputs[2:], rhs_spinfo),
+        dimension_numbers=dimension_numbers,
+        preferred_element_type=preferred_element_type,
+    )
+    contracted, batch = dimension_numbers
+    shape = [lhs_spinfo.shape[axis] for axis in batch[0]]
+    for info, summed, paired in zip((lhs_spinfo, rhs_spinfo), contracted, batch, strict=True):
+        shape += [size for axis, size in enumerate(info.shape) if axis not in (*summed, *paired)]
+    return _unpacked(module, op, code, shape)
+
+
+@spells("bcoo_dot_general_sampled")
+def _sampled(module: Module, op: Operation, dimension_numbers: Any) -> Code:
+    return call(f"sparse.{op.primitive}", *op.inputs, dimension_numbers=dimension_numbers)
+
+
+@spells("bcoo_extract")
+def _extract(module: Module, op: Operation, assume_unique: bool = True) -> Code:
+    indices, dense = op.inputs
+    pattern = call(
+        "sparse.BCOO", (call("jnp.zeros", op.type.shape), indices), shape=dense.type.shape
+    )
+    unique = assume_unique or None
+    return attribute(call("sparse.bcoo_extract", pattern, dense, assume_unique=unique), "data")
+
+
+@spells("bcsr_extract")
+def _bcsr_extract(module: Module, op: Operation) -> Code:
+    return call("sparse.bcsr_extract", *op.inputs)
+
+
+@spells("bcoo_transpose")
+def _transpose(module: Module, op: Operation, permutation: Any, spinfo: Any) -> list[Step]:
+    matrix = _matrix(module, "BCOO", op.inputs, spinfo)
+    reverses = permutation == tuple(reversed(range(len(permutation))))
+    code = attribute(matrix, "T") if reverses else method(matrix, "transpose", permutation)
+    promises = ("unique_indices",) if spinfo.unique_indices else ()
+    return _unpacked(module, op, code, [spinfo.shape[axis] for axis in permutation], promises)
+
+
+@spells("bcoo_sort_indices")
+def _sort_indices(module: Module, op: Operation, spinfo: Any) -> list[Step]:
+    code = call("sparse.bcoo_sort_indices", _matrix(module, "BCOO", op.inputs, spinfo))
+    promises = ("indices_sorted", "unique_indices")[: 1 + spinfo.unique_indices]
+    return _unpacked(module, op, code, spinfo.shape, promises)
+
+
+@spells("bcoo_sum_duplicates")
+def _sum_duplicates(module: Module, op: Operation, spinfo: Any, nse: int) -> list[Step]:
+    code = call("sparse.bcoo_sum_duplicates", _matrix(module, "BCOO", op.inputs, spinfo), nse)
+    return _unpacked(module, op, code, spinfo.shape, ("indices_sorted", "unique_indices"))
+
+
+@spells("coo_matvec", "coo_matmat", "csr_matvec", "csr_matmat")
+def _product(
+    module: Module, op: Operation, transpose: bool, spinfo: Any = None, shape: Any = None
+) -> Code:
+    matrix = _matrix(module, _format(op), op.inputs[:3], spinfo or shape)
+    return call(f"sparse.{op.primitive}", matrix, op.inputs[3], transpose=transpose or None)
+
+
+@spells("spsolve")
+def _spsolve(module: Module, op: Operation, tol: float, reorder: int) -> Code:
+    solve = module.imported("jax.experimental.sparse.linalg", "spsolve")
+    options = {"tol": None if tol == 1e-6 else tol, "reorder": None if reorder == 1 else reorder}
+    return call(solve, *op.inputs, **options)
