@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from numlens._decompiler.simplify.builder import made_by
 from numlens._ir import Atom, Constant, Graph, Operation, Type, Value
 
 _LONGEST = 24
@@ -19,6 +20,7 @@ _NAMES = {
     "broadcast_in_dim": ("broadcast_{0}", "broadcast"),
     "cholesky": ("{0}_factor", "factor"),
     "clamp": ("clamped_{1}", "clamped"),
+    "complex": ("", "combined"),
     "concatenate": ("joined_{0}", "joined"),
     "cond": ("", "chosen"),
     "conv_general_dilated": ("convolved_{0}", "convolved"),
@@ -105,10 +107,14 @@ _RESULTS = {
     "eigh": ("eigenvectors", "eigenvalues"),
     "lu": ("lu_factors", "pivots", "permutation"),
     "qr": ("orthogonal", "triangular", "pivots"),
+    "slogdet": ("sign", "log_abs_det"),
     "svd": ("singular_values", "left_vectors", "right_vectors"),
     "top_k": ("top_values", "top_indices"),
 }
 _BY_ROW = {"reduce_max": "row_max", "reduce_min": "row_min", "reduce_sum": "row_sum"}
+_ARITHMETIC = frozenset({"total", "difference", "product", "ratio", "negated"})
+_VAGUE = _ARITHMETIC | {fallback for pattern, fallback in _NAMES.values() if pattern}
+_WEIGHTS = re.compile(r"(\w+)_(bias|kernel|weight)")
 _FILLS = {0: "zeros", 1: "ones"}
 # To an operation that uses them, these are their operand.
 _TRANSPARENT = ("reshape", "squeeze", "broadcast_in_dim", "convert_element_type", "stop_gradient")
@@ -129,6 +135,25 @@ def by_type(type_: Type) -> str:
         return "index"
     rank = len(type_.shape)
     return _FAMILIES.get(type_.family) or (_RANKS[rank] if rank < len(_RANKS) else "array")
+
+
+def is_vague(value: Value, name: str) -> bool:
+    return name in _VAGUE and not value.name
+
+
+def part_of(whole: str, noun: str, value: Value) -> str:
+    """A name for a value that goes into ``whole``."""
+    backward = value.producer is not None and value.producer.backward
+    name = f"{whole}_{'term' if backward and noun in _ARITHMETIC else noun}"
+    return name if len(name) <= _LONGEST + 4 else noun
+
+
+def element_of(name: str) -> str:
+    """A name for one slice of the array called ``name``."""
+    if name.startswith("stacked_"):
+        return name.removeprefix("stacked_")
+    plural = len(name) > 3 and name.endswith("s") and not name.endswith(("ss", "us", "is", "ices"))
+    return name[:-1] if plural and name != "inputs" else f"{name}_t"
 
 
 def label(atom: Atom, known: Mapping[Atom, str], depth: int = 0) -> str:
@@ -152,6 +177,8 @@ def _describe(value: Value, op: Operation, known: Mapping[Atom, str], depth: int
         source = operands[0]
         if isinstance(source, Constant) and source.is_scalar:
             return _FILLS.get(source.data.item(), "filled")
+        if (test := made_by(source, "eq")) and all(map(_is_count, test.inputs)):
+            return "identity"
         anonymous = isinstance(source, Value) and not source.name and source not in known
         if (depth or anonymous) and not _ends_long_run(source):
             return label(source, known, depth)
@@ -183,8 +210,18 @@ def _describe(value: Value, op: Operation, known: Mapping[Atom, str], depth: int
         return fallback
     labels = [label(a, known, depth + 1) if n in places else "" for n, a in enumerate(operands[:3])]
     name = pattern.format(*labels)
+    if len(places) > 1 and (layer := _WEIGHTS.fullmatch(labels[1])) and not op.backward:
+        return f"{layer[1]}_{'output' if layer[2] == 'bias' else fallback}"
+    if primitive == "mul" and len(places) > 1 and labels[0].startswith("d_"):
+        name, places = f"scaled_{labels[0]}", places[:1]
     compound = len(places) > 1 and any(part.count("_") > part.startswith("d_") for part in labels)
-    return fallback if len(name) > _LONGEST or compound or "constant" in labels else name
+    vague = "constant" in labels or (fallback in _VAGUE and not _VAGUE.isdisjoint(labels))
+    return fallback if len(name) > _LONGEST or compound or vague else name
+
+
+def _is_count(atom: Atom) -> bool:
+    layout = made_by(atom, "reshape")
+    return made_by(layout.inputs[0] if layout else atom, "iota") is not None
 
 
 def _ends_long_run(atom: Atom) -> bool:
@@ -211,7 +248,9 @@ def _result_of_call(
             return f"final_{name}"
         name = label(inner, {}, _DEEPEST - 1) if inner else "state"
         return name if place < carries else f"stacked_{name}"
-    if graph.library and place == 0 and not op.backward:
+    if graph.library and function in ("slogdet", "qr") and len(op.outputs) == 2:
+        return _RESULTS[function][place]
+    if graph.library and place == 0 and not op.backward and function not in _RESULTS:
         operand = label(op.inputs[0], known, depth + 1) if op.inputs and depth < _DEEPEST else ""
         plain = not operand or "key" in operand or len(function + operand) >= _LONGEST
         return function if plain else f"{function}_{operand}"

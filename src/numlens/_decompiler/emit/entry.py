@@ -43,6 +43,8 @@ class Entry:
 
     def lines(self) -> list[str]:
         module, graph, signature = self._module, self._graph, self._signature
+        for leaf in signature.leaves:
+            leaf.value.name = leaf.label
         structure = self._traced.result
         result = packed(graph.outputs)
         if structure is not None:

@@ -11,7 +11,7 @@ from numlens._ir import Atom, Value
 WIDEST = 76  # With an indent and a target, about one line.
 _DEEPEST = 4  # Levels of brackets.
 _NAME_WIDTH = 9
-_TRIVIAL = 16  # A name of its own would be no shorter.
+_TRIVIAL = 20  # A name of its own would be no shorter.
 _MOST_INLINED_RESULTS = 8
 
 
@@ -33,7 +33,8 @@ def lay_out(
     folder = _Folder(widths)
     folded = []
     for step in live:
-        code, width, depth = folder.fold(step.code)
+        backward = step.operation is not None and step.operation.backward
+        code, width, depth = folder.fold(step.code, backward)
         folded.append(step._replace(code=code))
         if type(step.target) is Value and uses[step.target] == 1 and _may_inline(step):
             folder.offer(step.target, code, width, depth)
@@ -69,7 +70,7 @@ class _Folder:
     def offer(self, value: Value, code: Code, width: int, depth: int) -> None:
         self._offered[value] = code, width, depth
 
-    def fold(self, code: Code) -> tuple[Code, int, int]:
+    def fold(self, code: Code, backward: bool = False) -> tuple[Code, int, int]:
         """Inline the narrowest operands that fit. Gives the code, its width and its depth."""
         width = level = depth = 0
         candidates = []
@@ -82,7 +83,10 @@ class _Folder:
             elif kind is Slot:
                 atom = part.atom
                 width += self._widths.get(atom) or len(atom.name or "") or _NAME_WIDTH
-                if (offer := self._offered.get(atom)) is not None:
+                offer = self._offered.get(atom)
+                # Work of the forward pass is not moved into the backward one.
+                early = backward and offer and atom.producer and not atom.producer.backward
+                if offer and not (early and offer[1] > _TRIVIAL):
                     bracketed = offer[0].precedence < part.precedence
                     candidates.append(
                         (offer[1] + 2 * bracketed, offer[2] + level + bracketed, atom)

@@ -6,10 +6,18 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from numlens._decompiler.emit.comments import Commentary
-from numlens._decompiler.emit.describe import by_type, label
+from numlens._decompiler.emit.comments import COLUMNS, Commentary
+from numlens._decompiler.emit.describe import by_type, is_vague, label, part_of
 from numlens._decompiler.emit.names import FOREVER, Names
-from numlens._decompiler.emit.steps import Function, Parameter, Pattern, Step, atoms_in, values_in
+from numlens._decompiler.emit.steps import (
+    Deferred,
+    Function,
+    Parameter,
+    Pattern,
+    Step,
+    atoms_in,
+    values_in,
+)
 from numlens._decompiler.syntax import TUPLE, Code, Need, Slot, as_array
 from numlens._ir import Atom, Constant, Operation, Value
 
@@ -34,6 +42,7 @@ class Scope:
         self.labels: dict[Atom, str] = {}
         self.depth: int = outer.depth + 1 if outer else 1
         self._definitions: list[str] = []  # The nested defs that the current statement needs.
+        self._wholes: dict[Atom, Value] | None = None
         self._last_use = {
             atom: place
             for place, code in enumerate([*(step.code for step in function.steps), function.result])
@@ -44,8 +53,9 @@ class Scope:
             self.texts[inner] = outer.text(as_array(atom))
             self.labels[inner] = label(atom, outer.labels)
         for inner, atom in function.operands.items():
-            if not inner.name and not (isinstance(atom, Constant) and atom.is_scalar):
-                self.labels[inner] = label(atom, outer.labels if outer else {})
+            nameless = isinstance(atom, Constant) and atom.is_scalar
+            if outer and not inner.name and not nameless and (atom.name or not inner.hint):
+                self.labels[inner] = label(atom, outer.labels)
         visible = {root for text in self.texts.values() for root in _ROOT.findall(text)[:1]}
         self.names = Names(module.names, visible, record=module.locals)
 
@@ -63,7 +73,7 @@ class Scope:
             target = self._target(step.target, place)
             statement = f"{target} = {value}" if target.strip("_,() ") else value
             lines += commentary.around(step, statement, self._take_definitions())
-        statement = f"return {_without_parentheses(self.text(result), result)}"
+        statement = f"return {_returned(self.text(result), result, self.depth * len(INDENT))}"
         returned = [Value(atom.type) for atom in self.function.returned]
         last = Step(returned, result, operation=_latest_producer(self.function.returned))
         return lines + commentary.around(last, statement, self._take_definitions())
@@ -79,22 +89,34 @@ class Scope:
             elif kind is Need:
                 self.module.needs.add(part)
                 pieces.append(part.text)
+            elif kind is Deferred:
+                pieces.append(part.write(self.labels))
             else:
                 pieces.append(self._nested(part))
         return "".join(pieces)
 
     def name(self, value: Value, place: int = -1, wanted: str | None = None) -> str:
         """Give ``value`` its variable, from statement ``place`` on."""
-        self.labels[value] = wanted or label(value, self.labels)
+        self.labels[value] = wanted or self._label(value)
         until = self._last_use.get(value, FOREVER)
         self.texts[value] = self.names.claim(self.labels[value], place, until)
         return self.texts[value]
+
+    def _label(self, value: Value) -> str:
+        """Where all that can be said is "product", also say what it is a part of."""
+        own = label(value, self.labels)
+        if not is_vague(value, own):
+            return own
+        if self._wholes is None:
+            self._wholes = _wholes(self.function.steps)
+        whole = self._wholes.get(value)
+        return part_of(label(whole, self.labels), own, value) if whole else own
 
     def _parameters(self, parameters: Sequence[Parameter]) -> tuple[list[str], list[str]]:
         names, tuples = [], []
         for wanted, pattern in parameters:
             if isinstance(pattern, Value):
-                known = pattern.name or self.labels.get(pattern) or wanted
+                known = pattern.name or self.labels.get(pattern) or pattern.hint or wanted
                 names.append(self.name(pattern, wanted=known or by_type(pattern.type)))
             elif any(value in self._last_use for value in values_in(pattern)):
                 names.append(self.names.claim(wanted))
@@ -127,11 +149,27 @@ class Scope:
         return taken
 
 
-def _without_parentheses(text: str, code: Code) -> str:
-    """A returned tuple needs none."""
-    return text[1:-1] if code.precedence == TUPLE else text
+def _returned(text: str, code: Code, indent: int) -> str:
+    """A tuple needs no parentheses on one line. A trailing comma sets a long one an item a line."""
+    if code.precedence != TUPLE:
+        return text
+    return text[1:-1] if indent + len(f"return {text[1:-1]}") <= COLUMNS else f"{text[:-1]},)"
 
 
 def _latest_producer(atoms: Sequence[Atom]) -> Operation | None:
     producers = (atom.producer for atom in reversed(atoms) if isinstance(atom, Value))
     return next(filter(None, producers), None)
+
+
+def _wholes(steps: Sequence[Step]) -> dict[Atom, Value]:
+    """For each value, the first one with a real name that it goes into within its own pass."""
+    wholes: dict[Atom, Value] = {}
+    for step in reversed(steps):
+        target = step.target
+        if isinstance(target, Value) and step.operation:
+            whole = target if target.name or target.primal else wholes.get(target)
+            for atom in atoms_in(step.code) if whole else ():
+                source = atom.producer if isinstance(atom, Value) else None
+                if whole and source and source.backward == step.operation.backward:
+                    wholes[atom] = whole
+    return wholes

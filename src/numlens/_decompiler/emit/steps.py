@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -27,6 +27,13 @@ class Parameter(NamedTuple):
 
     name: str
     pattern: Pattern
+
+
+class Deferred(NamedTuple):
+    """A name that is settled when it is rendered, given the labels of the function that uses it."""
+
+    text: str  # Roughly what it will be.
+    write: Callable[[Mapping[Atom, str]], str]
 
 
 @dataclass(eq=False)

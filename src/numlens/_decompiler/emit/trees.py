@@ -65,6 +65,7 @@ class ResultBuilder:
         if (data := structure.node_data()) is None:
             return leaves[0]
         (kind, extra), children, start = data, [], 0
+        keywords, notes = dict(self._module.keywords), list(self._module.notes)
         with suppress(NoLiteral):
             for child in structure.children():
                 children.append(self.build(child, leaves[start : start + child.num_leaves]))
@@ -74,6 +75,8 @@ class ResultBuilder:
                 return expression(None if kind is type(None) else kind(contents))
             if code := self._construct(structure, kind, extra, children):
                 return code
+        # What the children asked for is not used after all.
+        self._module.keywords, self._module.notes = keywords, notes
         example = next((c for c, n in self._given() if jax.tree.structure(n) == structure), None)
         if example:
             return call("jax.tree.unflatten", call("jax.tree.structure", example), list(leaves))

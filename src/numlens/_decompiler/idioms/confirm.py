@@ -1,7 +1,7 @@
 """Retracing an idiom, and comparing its operations with those that it is meant to replace."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
@@ -25,8 +25,8 @@ class Retracer:
         self._graph_numbers: dict[Graph, int] = {}
         self._fingerprints: dict[Hashable, int] = {}
 
-    def confirm(self, code: Code, root: Operation) -> set[Operation] | None:
-        """The operations that ``code`` stands for, if it gives exactly the results of ``root``."""
+    def confirm(self, code: Code, results: Sequence[Value]) -> set[Operation] | None:
+        """The operations that ``code`` stands for, if it gives exactly these results."""
         operands: dict[Atom, int] = {}
         form = tuple([
             operands.setdefault(part.atom, len(operands)) if type(part) is Slot else part
@@ -37,7 +37,7 @@ class Retracer:
         if key not in self._templates:
             self._templates[key] = self._trace(form, [Type(*type_) for type_ in types])
         template = self._templates[key]
-        return None if template is None else self._match(template, list(operands), root)
+        return None if template is None else self._match(template, list(operands), results)
 
     def _trace(self, form: tuple[Any, ...], types: list[Type]) -> Graph | None:
         """All of ``form`` came through the checked constructors, so running it is safe."""
@@ -53,14 +53,13 @@ class Retracer:
             return None
 
     def _match(
-        self, template: Graph, operands: list[Atom], root: Operation
+        self, template: Graph, operands: list[Atom], results: Sequence[Value]
     ) -> set[Operation] | None:
-        results = [atom.type[:3] for atom in template.outputs]
-        if results != [value.type[:3] for value in root.outputs]:
+        if [atom.type[:3] for atom in template.outputs] != [value.type[:3] for value in results]:
             return None
         bound: dict[Atom, Atom] = {}
         covered: set[Operation] = set()
-        pending: list[tuple[Atom, Atom]] = list(zip(template.outputs, root.outputs, strict=True))
+        pending: list[tuple[Atom, Atom]] = list(zip(template.outputs, results, strict=True))
         while pending:
             wanted, found = pending.pop()
             if isinstance(wanted, Constant):
@@ -79,8 +78,8 @@ class Retracer:
                 covered.add(found.producer)
                 pending += zip(model.inputs, found.producer.inputs, strict=True)
         pairs = zip(template.inputs, operands, strict=True)
-        complete = root in covered and all(bound.get(value) is atom for value, atom in pairs)
-        return covered if complete else None
+        complete = all(bound.get(value) is atom for value, atom in pairs)
+        return covered if complete and results[0].producer in covered else None
 
     def _alike(self, wanted: Value, found: Value) -> bool:
         first, second = wanted.producer, found.producer

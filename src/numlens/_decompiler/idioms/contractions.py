@@ -1,9 +1,10 @@
-"""``@``, ``outer`` and Fourier transforms."""
+"""``@``, ``outer``, factorisations and Fourier transforms."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from numlens._decompiler.idioms.operands import implicit
+from numlens._decompiler.simplify.builder import made_by
 from numlens._decompiler.simplify.contractions import subscripts
 from numlens._decompiler.syntax import Code, attribute, binary, call
 from numlens._ir import Atom, Operation
@@ -34,6 +35,19 @@ def _product(op: Operation) -> Iterator[Code]:
             )
 
 
+def _outer(op: Operation) -> Iterator[Code]:
+    if len(op.type.shape) == 2 and all(layouts := [made_by(atom, "reshape") for atom in op.inputs]):
+        vectors = [layout.inputs[0] for layout in layouts if layout]
+        if all(len(vector.type.shape) == 1 for vector in vectors):
+            yield call("jnp.outer", *vectors)
+
+
+def _cholesky(op: Operation) -> Iterator[Code]:
+    """The public function also clears the upper triangle."""
+    if factor := made_by(op.inputs[-1], "cholesky"):
+        yield call("lax.linalg.cholesky", *factor.inputs, symmetrize_input=False)
+
+
 def _fourier(op: Operation) -> Iterator[Code]:
     name, lengths = op.params["fft_type"].name.lower(), op.params["fft_lengths"]
     x = implicit(op.inputs[0])
@@ -46,4 +60,9 @@ def _fourier(op: Operation) -> Iterator[Code]:
         yield call(function, x, s=lengths)
 
 
-PROPOSERS = ((("einsum",), _product), (("fft",), _fourier))
+PROPOSERS = (
+    (("mul",), _outer),
+    (("select_n",), _cholesky),
+    (("einsum",), _product),
+    (("fft",), _fourier),
+)

@@ -104,14 +104,16 @@ class Elementwise:
         )
         if signature not in self._verdicts:
             choices = product(forms, (True, False), (True, False))
-            confirmed = (c for c in choices if self._retracer.confirm(_code(op, sources, c), op))
+            confirmed = (
+                c for c in choices if self._retracer.confirm(_code(op, sources, c), op.outputs)
+            )
             self._verdicts[signature] = next(confirmed, None)
         choice = self._verdicts[signature]
         return choice and _code(op, sources, choice)
 
 
 def _code(op: Operation, sources: list[Atom], choice: _Choice) -> Code:
-    form, implicitly, bare_numbers = choice
+    form, bare_numbers, implicitly = choice
     operands = sources if implicitly else op.inputs
     return form(op, [plain(atom) if bare_numbers else as_array(atom) for atom in operands])
 

@@ -75,7 +75,7 @@ def _element(root: Operation) -> Iterator[Code]:
             keys.append(key)
         elif count == 1 and (key != _WHOLE or wanted[:1] != [1]):
             start = key.start or 0
-            keys.append(-1 if size != 1 and size != 2 and start == size - 1 else start)
+            keys.append(-1 if size not in (1, 2, 3) and start == size - 1 else start)
         else:
             keys.append(key)
             del wanted[:1]
@@ -146,6 +146,8 @@ def _gather(op: Operation) -> Iterator[Code]:
     windows = {
         axis: size for axis, size in sizes.items() if axis not in numbers.collapsed_slice_dims
     }
+    if not windows and len(op.type.shape) == len(x.type.shape) > 1:
+        yield from _along_axis(op, mode)
     for keys, options in _subscripts(op, numbers.start_index_map, windows):
         if mode == "promise_in_bounds" and not any(value is not None for value in options.values()):
             yield index(x, *keys)
@@ -154,6 +156,23 @@ def _gather(op: Operation) -> Iterator[Code]:
         yield method(at, "get", **options)
         if "fill_value" in op.params:
             yield method(at, "get", **options, fill_value=op.params["fill_value"])
+
+
+def _along_axis(op: Operation, mode: str | None) -> Iterator[Code]:
+    """Every index but one just counts along its own axis."""
+    x, indices = op.inputs
+    joined = made_by(indices, "concatenate")
+    sources = (
+        [through(atom, "reshape", "broadcast_in_dim") for atom in joined.inputs] if joined else []
+    )
+    chosen = [(axis, atom) for axis, atom in enumerate(sources) if not made_by(atom, "iota")]
+    if len(chosen) == 1:
+        axis, source = chosen[0]
+        last = axis == len(sources) - 1
+        mode = None if mode == "fill" else mode
+        yield call(
+            "jnp.take_along_axis", x, _unwrapped(source), axis=-1 if last else axis, mode=mode
+        )
 
 
 def _update(op: Operation) -> Iterator[Code]:

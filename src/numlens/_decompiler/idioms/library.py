@@ -28,6 +28,7 @@ _RENAMED: dict[str, tuple[str, ...]] = {
     "_pad": (),
     "fft": (),
     "_shuffle": ("jax.random.permutation",),
+    "_logsumexp_impl": ("jax.nn.logsumexp",),
     "_cumulative_reduction": ("jnp.cumsum", "jnp.cumprod"),
     "_roll_static": ("jnp.roll",),
     "_roll_dynamic": ("jnp.roll",),

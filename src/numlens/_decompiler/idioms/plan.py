@@ -1,7 +1,7 @@
-"""Choosing an idiom for each operation of a simplified graph."""
+"""Choosing an idiom for an operation of a simplified graph."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 from numlens._decompiler.idioms import (
     activations,
@@ -15,8 +15,8 @@ from numlens._decompiler.idioms import (
 from numlens._decompiler.idioms.confirm import Retracer
 from numlens._decompiler.idioms.elementwise import Elementwise
 from numlens._decompiler.simplify import Simplifier
-from numlens._decompiler.syntax import Code, NoLiteral, Slot
-from numlens._ir import Atom, Graph, Operation
+from numlens._decompiler.syntax import Code, NoLiteral
+from numlens._ir import Atom, Operation, Value
 
 # A proposer may guess: only what the retracer confirms is used.
 Proposer = Callable[[Operation], Iterable[Code]]
@@ -38,43 +38,33 @@ class Idioms:
         self._retracer = Retracer(simplifier)
         self._elementwise = Elementwise(self._retracer)
 
-    def plan(
-        self, graph: Graph, results: Sequence[Atom], used: set[Atom]
-    ) -> list[tuple[Operation, Code | None]]:
-        """The operations to write, each with its idiom if it has one. Adds to ``used``."""
-        uses = Counter(atom for operation in graph.operations for atom in operation.inputs)
-        uses.update(results)
-        needed = set(results)
-        plan = []
-        for operation in reversed(graph.operations):
-            if not operation.effectful and needed.isdisjoint(operation.outputs):
-                continue
-            idiom = self._choose(operation, uses)
-            if idiom is None:
-                needed.update(operation.inputs)
-            else:
-                needed.update([part.atom for part in idiom.parts if type(part) is Slot])
-            plan.append((operation, idiom))
-        used |= needed
-        return plan[::-1]
-
-    def _choose(self, operation: Operation, uses: Counter[Atom]) -> Code | None:
+    def choose(
+        self, operation: Operation, needed: Set[Atom], uses: Counter[Atom]
+    ) -> tuple[Sequence[Value], Code] | None:
+        """An idiom for the ``needed`` results of an operation, with the results that it gives."""
         try:
-            for code in self._proposals(operation):
-                covered = self._retracer.confirm(code, operation)
+            for results, code in self._proposals(operation, needed):
+                covered = self._retracer.confirm(code, results)
                 if covered is not None and _is_sole_user(operation, covered, uses):
-                    return code
-            return self._elementwise.spell(operation)
+                    return results, code
+            simple = self._elementwise.spell(operation)
         except NoLiteral:
             return None
+        return simple and (operation.outputs, simple)
 
-    def _proposals(self, operation: Operation) -> Iterator[Code]:
-        if len(operation.outputs) == 1 and (call := self._inlined.get(operation.outputs[0])):
-            yield from library.propose(call)
+    def _proposals(
+        self, operation: Operation, needed: Set[Atom]
+    ) -> Iterator[tuple[Sequence[Value], Code]]:
+        outputs = operation.outputs
+        for value in outputs:
+            call, results = self._inlined.get(value, (None, []))
+            if call and needed & set(outputs) <= set(results) <= set(outputs):
+                yield from ((results, code) for code in library.propose(call))
         if operation.primitive in _CALLS and not operation.backward:
-            yield from library.propose(operation)
+            yield from ((outputs, code) for code in library.propose(operation))
         for proposer in _PROPOSERS.get(operation.primitive, ()):
-            yield from proposer(operation)
+            for code in proposer(operation):
+                yield outputs, code
 
 
 def _is_sole_user(root: Operation, covered: set[Operation], uses: Counter[Atom]) -> bool:

@@ -98,7 +98,8 @@ def _pad(op: Operation) -> Iterator[Code]:
     (x, fill), config = op.inputs, op.params["padding_config"]
     widths = tuple((low, high) for low, high, _ in config)
     if not any(interior for *_, interior in config):
-        amounts = widths[0] if len(set(widths)) == 1 else widths
+        even = len({amount for pair in widths for amount in pair}) == 1
+        amounts = widths[0][0] if even else widths[0] if len(widths) == 1 else widths
         if number(fill) == 0:
             yield call("jnp.pad", x, amounts)
         yield call("jnp.pad", x, amounts, constant_values=plain(fill))

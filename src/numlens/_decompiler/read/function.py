@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from numlens._decompiler.read import internals
+from numlens._decompiler.read.closures import name_constants
 from numlens._decompiler.read.failures import tracing_failure
 from numlens._decompiler.read.live import Reader
 from numlens._errors import NumlensError
@@ -93,6 +94,9 @@ def trace_function(
         raise tracing_failure(error, title) from error
     traced.graph = Reader().graph(jaxpr)
     traced.graph.name, traced.graph.library = name, False
+    for value in traced.graph.inputs:
+        value.name = value.hint = None  # They came from the wrapper above.
+    name_constants(traced.graph, function)
     return traced
 
 

@@ -36,6 +36,12 @@ def is_transposed(equation: Any) -> bool:
     return False
 
 
+def derivative_order(equation: Any) -> int:
+    """How many times the equation's function was differentiated."""
+    stack = getattr(equation.source_info.name_stack, "stack", ())
+    return sum(entry.name == "jvp" and type(entry).__name__ == "Transform" for entry in stack)
+
+
 def bind(equation: Any, *args: Any) -> list[Any]:
     """Apply an equation's primitive to ``args``, as JAX's own evaluator does."""
     primitive = equation.primitive

@@ -13,7 +13,7 @@ from numlens._decompiler.read.origins import JAX_FOLDER, Origins
 from numlens._decompiler.read.params import normalise
 from numlens._decompiler.read.rules import Rule
 from numlens._decompiler.read.types import abstract, constant, type_of
-from numlens._decompiler.read.variables import name_inputs, name_values
+from numlens._decompiler.read.variables import declared_parameters, name_inputs, name_values
 from numlens._ir import Atom, Graph, Operation, Type, Value
 
 _JAXPRS = (core.Jaxpr, core.ClosedJaxpr)
@@ -38,6 +38,7 @@ class Reader:
     def __init__(self) -> None:
         self._origins = Origins()
         self._foreigners = Foreigners(self.trace)
+        self._places: dict[Graph, str] = {}  # Where the user defined each function.
         # Keyed by id. The values keep the objects alive.
         self._graphs: dict[tuple[int, bool], tuple[Graph, Any]] = {}
         self._types: dict[int, tuple[Type, Any]] = {}
@@ -74,7 +75,10 @@ class Reader:
         graph = Graph(inputs, operations, [atom(var) for var in jaxpr.outvars])
         graph.name = name if name.isidentifier() else None
         graph.library = place.startswith(JAX_FOLDER)
-        name_inputs(inputs[len(unbound) :], jaxpr.debug_info.arg_names, place)
+        if not graph.library:
+            self._places[graph] = place
+        if not graph.library or jaxpr.debug_info.traced_for in ("jit", "custom_jvp fun"):
+            name_inputs(inputs[len(unbound) :], jaxpr.debug_info.arg_names, place)
         name_values(graph)
         return graph
 
@@ -99,6 +103,8 @@ class Reader:
                 for key, value in params.items()
             }
         primitive, params = normalise(primitive, params, inputs, outputs)
+        if "graph" in params and not backward:
+            self._restore_names(params)
         if primitive in _CUSTOM_CALLS:
             params["rule"] = Rule(equation, primitive, params["num_consts"], self.trace)
         origin, callee = self._origins.of(equation.source_info.traceback)
@@ -106,6 +112,17 @@ class Reader:
         return Operation(
             primitive, inputs, outputs, params, origin, callee, backward, effectful, equation
         )
+
+    def _restore_names(self, params: dict[str, Any]) -> None:
+        """Differentiation drops a function's parameter names. Its definition still has them."""
+        graph = params["graph"]
+        if graph not in self._places or any(value.name or value.hint for value in graph.inputs):
+            return
+        own = graph.inputs[params.get("num_consts", 0) :]
+        names = declared_parameters(self._places.pop(graph))
+        if len(names) == len(own) and params.get("num_carry", 1) == 1:
+            for value, name in zip(own, names, strict=True):
+                value.name = name
 
     def _nested(self, value: Any, backward: bool) -> Any:
         """A parameter, with graphs in place of its jaxprs."""

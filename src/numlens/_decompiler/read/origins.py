@@ -15,7 +15,7 @@ _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.s
 _PATHS = sysconfig.get_paths()
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 # What JAX puts between a user's call and the function that was called.
-_PLUMBING = frozenset({"reraise_with_filtered_traceback", "__call__", "op"})
+_PLUMBING = frozenset({"reraise_with_filtered_traceback", "__call__", "op", "meth"})
 
 _JAX, _NUMLENS, _PYTHON, _INSTALLED, _USER = range(5)
 

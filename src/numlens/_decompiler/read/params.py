@@ -148,6 +148,14 @@ def _top_k(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> 
     params.setdefault("axis", len(inputs[0].type.shape) - 1)
 
 
+def _pure_callback(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+    """Equinox's ``error_if`` makes a new function at each use, only to raise one of these."""
+    function = internals.callback_parts(params.get("callback"))[0]
+    if (messages := internals.equinox_messages(function)) is not None:
+        del params["callback"]
+        params["raises"] = tuple(messages)
+
+
 def _ref_access(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
     if "tree" in params and (views := internals.ref_views(params.pop("tree"))) is not None:
         params["views"] = tuple(tuple(Part(*part) for part in view) for view in views)
@@ -167,6 +175,7 @@ _ADJUSTMENTS: dict[str, Callable[[Params, Sequence[Atom], Sequence[Value]], None
     "custom_jvp_call": _custom_call,
     "custom_vjp_call": _custom_call,
     "jit": _name_graph,
+    "pure_callback": _pure_callback,
     "random_seed": _by_name("impl"),
     "random_wrap": _by_name("impl"),
     "reshape": _shape_from_result("new_sizes"),

@@ -24,6 +24,7 @@ class Derivative(NamedTuple):
     graphs: tuple[Graph, ...] = ()
     active: tuple[int, ...] = ()
     failure: str = ""
+    refused: tuple[int, ...] = ()  # The inputs by which the rule refuses to differentiate.
 
 
 @dataclass(eq=False)
@@ -40,13 +41,30 @@ class Rule:
         if self._derivative is None:
             types = [type_of(var.aval) for var in self.equation.invars]
             active = tuple(n for n in range(self.num_consts, len(types)) if types[n].inexact)
-            recover = self._jvp if self.primitive == "custom_jvp_call" else self._vjp
-            try:
-                self._derivative = Derivative(recover(types, active), active)
-            except Exception as error:  # noqa: BLE001 - the rule is the user's code
-                reason = str(error).strip().partition("\n")[0]
-                self._derivative = Derivative(failure=f"{type(error).__name__}: {reason}")
+            self._derivative = self._recover(types, active)
+            if self._derivative.failure and (allowed := self._allowed(types, active)):
+                refused = tuple(place for place in active if place not in allowed)
+                self._derivative = self._recover(types, allowed)._replace(refused=refused)
         return self._derivative
+
+    def _recover(self, types: list[Type], active: tuple[int, ...]) -> Derivative:
+        recover = self._jvp if self.primitive == "custom_jvp_call" else self._vjp
+        try:
+            return Derivative(recover(types, active), active)
+        except Exception as error:  # noqa: BLE001 - the rule is the user's code
+            reason = str(error).strip().partition("\n")[0]
+            return Derivative(failure=f"{type(error).__name__}: {reason}".removesuffix(": "))
+
+    def _allowed(self, types: list[Type], failing: tuple[int, ...]) -> tuple[int, ...]:
+        """The inputs that a rule does differentiate by. Diffrax's loops refuse some."""
+        middle = len(failing) // 2
+        return tuple(
+            place
+            for half in ((failing[:middle], failing[middle:]) if middle else ())
+            for place in (
+                self._allowed(types, half) if self._recover(types, half).failure else half
+            )
+        )
 
     def _varying(self, inputs: Sequence[Any], active: Sequence[int]) -> Callable[..., list[Any]]:
         """The call, as a function of its active inputs alone."""

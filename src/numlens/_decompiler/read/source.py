@@ -18,7 +18,8 @@ class Source:
 
     # For each assigned expression, the name of each value that it gives.
     targets: dict[Span, Targets] = field(default_factory=dict)
-    # For each function, by its first line: how it unpacks a parameter, as in `a, b = carry`.
+    # For each function, by its first line: its parameters, and how it unpacks any of them.
+    parameters: dict[int, tuple[str, ...]] = field(default_factory=dict)
     unpacked: dict[int, dict[str, Targets]] = field(default_factory=dict)
 
 
@@ -37,12 +38,15 @@ def _parse(text: str) -> Source:
     for node in _statements(tree.body):
         if isinstance(node, ast.Assign):
             _record(source, node.targets[0], node.value)
+            if isinstance(unpacking := node.targets[0], ast.Tuple):  # It may split an array.
+                source.targets[_span(unpacking)] = _names(unpacking)
         elif isinstance(node, ast.AnnAssign) and node.value:
             _record(source, node.target, node.value)
         elif isinstance(node, ast.AugAssign):
             _record(source, node.target, node)
         elif isinstance(node, ast.FunctionDef):
             first = min(part.lineno for part in (node, *node.decorator_list))
+            source.parameters[first] = tuple(parameter.arg for parameter in node.args.args)
             source.unpacked[first] = {
                 step.value.id: _names(step.targets[0])
                 for step in reversed(node.body)
@@ -70,7 +74,7 @@ def _record(source: Source, target: ast.expr, value: ast.expr | ast.stmt) -> Non
             for pair in zip(target.elts, value.elts, strict=True):
                 _record(source, *pair)
     else:
-        span = Span(value.lineno, value.end_lineno, value.col_offset, value.end_col_offset)
+        span = _span(value)
         source.targets[span] = _names(target)
         # CPython places a method call that spans lines at the method's name.
         if isinstance(value, ast.Call) and isinstance(method := value.func, ast.Attribute):
@@ -84,3 +88,7 @@ def _names(target: ast.expr) -> Targets:
         return tuple(name for part in target.elts for name in _names(part))
     name = getattr(target, "id", None) or getattr(target, "attr", None)
     return (name if name != "_" else None,)
+
+
+def _span(node: ast.expr | ast.stmt) -> Span:
+    return Span(node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)

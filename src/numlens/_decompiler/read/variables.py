@@ -9,29 +9,40 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from numlens._decompiler.read import internals
 from numlens._decompiler.read.source import Source, Targets, source_of
 from numlens._ir import Graph, Operation, Origin, Value
 
 _PATH_WORD = re.compile(r"[^\W\d]\w*")
 _ITEM = re.compile(r"(\w+)\[(\d+)\]")
-_ACTIVATIONS = frozenset({"tanh", "logistic", "custom_jvp_call", "jit", "max"})
+_ACTIVATIONS = frozenset({"tanh", "logistic", "custom_jvp_call", "jit"})
 
 
 def name_inputs(inputs: Sequence[Value], paths: Sequence[str] | None, place: str) -> None:
     """Name a graph's inputs from their paths, such as ``state[0]`` or ``params['w']``."""
     if not paths or len(paths) != len(inputs):
         return
-    file, _, line = place.rpartition(":")
     items = [_ITEM.fullmatch(path) for path in paths]
     counts = Counter(item[1] for item in items if item)
-    unpacked = source_of(file).unpacked.get(int(line), {}) if counts and line.isdigit() else {}
+    source, line = _definition(place) if counts else (Source(), 0)
     for value, path, item in zip(inputs, paths, items, strict=True):
-        words = _PATH_WORD.findall(path)
-        value.name = words[-1] if words else None
-        if item and len(names := unpacked.get(item[1], ())) == counts[item[1]] > int(item[2]):
-            value.name = names[int(item[2])] or value.name
-        elif item and item[1] in ("args", "args_flat", "flat_args"):
-            value.name = None
+        if item is None:
+            value.name = next(reversed(_PATH_WORD.findall(path)), None)
+        elif len(names := source.unpacked.get(line, {}).get(item[1], ())) == counts[item[1]]:
+            value.name = names[int(item[2])] if int(item[2]) < len(names) else None
+        elif "args" not in item[1]:
+            value.hint = f"{item[1]}_{item[2]}"
+
+
+def declared_parameters(place: str) -> tuple[str, ...]:
+    """The parameters of the function defined at ``file:line``, for where JAX has lost them."""
+    source, line = _definition(place)
+    return source.parameters.get(line, ())
+
+
+def _definition(place: str) -> tuple[Source, int]:
+    file, _, line = place.rpartition(":")
+    return (source_of(file), int(line)) if line.isdigit() else (Source(), 0)
 
 
 def name_values(graph: Graph) -> None:
@@ -62,7 +73,9 @@ class _Naming:
                     claimed.add(
                         op.origin
                     )  # Later results from there are saved for the backward pass.
-        if len(forward) < len(self.graph.operations):
+        # In a higher derivative, one span has the cotangents of several passes.
+        backward = [op.equation for op in self.graph.operations if op.backward]
+        if backward and max(map(internals.derivative_order, (backward[0], backward[-1]))) <= 1:
             self._pair_cotangents(forward)
 
     def _crossed(self, inner: Origin, other: Origin | None) -> list[Origin]:
@@ -93,7 +106,7 @@ class _Naming:
                 name = _pick(targets, value, producer)
                 # A library's variable is worth a name, but not a statement of its own.
                 if place.installed:
-                    value.hint = value.hint or name
+                    value.hint = value.hint or (name if name and len(name) > 2 else None)
                 else:
                     value.name = name
 
@@ -147,6 +160,6 @@ def _shared_cotangents(forward: list[Operation]) -> dict[Value, Value]:
                 if unnamed and isinstance(term, Value) and term.type[:2] == result.type[:2]:
                     shared[term] = shared.get(result, result)
         elif operation.primitive in _ACTIVATIONS and result.name and isinstance(first, Value):
-            if first.type[:2] == result.type[:2]:
-                first.hint = first.hint or f"pre_{result.name}"
+            alike = first.type[:2] == result.type[:2] and len(operation.inputs) == 1
+            first.hint = first.hint or (f"pre_{result.name}" if alike else None)
     return shared

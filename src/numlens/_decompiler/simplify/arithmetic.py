@@ -6,8 +6,10 @@ The one liberty is that a dropped ``* 1.0`` no longer flushes subnormal numbers.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from numlens._decompiler.simplify.builder import Builder, made_by, uniform_value
-from numlens._decompiler.simplify.layout import stretched, unstretched
+from numlens._decompiler.simplify.layout import reshaped, stretched, unstretched
 from numlens._ir import Atom, Constant, Operation
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -48,7 +50,7 @@ def _add_any(builder: Builder, op: Operation) -> Atom | None:
     return builder.add("add", op.inputs, op.type) if op.type.inexact else None
 
 
-def _equals(atom: Atom, number: int) -> bool:
+def _equals(atom: Atom, number: float) -> bool:
     return type(atom) is Constant and atom.is_scalar and bool(atom.data == number)
 
 
@@ -73,9 +75,19 @@ def _times_one(builder: Builder, op: Operation) -> Atom | None:
 
 def _add(builder: Builder, op: Operation) -> Atom | None:
     first, second = op.inputs
+    if _equals(second, -1) and op.type.family == "int" and not isinstance(first, Constant):
+        one = Constant.scalar(1, second.type.dtype, second.type.weak)
+        return builder.add("sub", [first, one], op.type)
     if not op.type.inexact:
         kept = [atom for atom in op.inputs if not _equals(atom, 0)]
         return _with_type(builder, kept[0], op) if len(kept) == 1 else None
+    if (
+        isinstance(second, Constant)
+        and second.is_scalar
+        and op.type.family == "float"
+        and second.data < 0
+    ):
+        return builder.add("sub", [first, Constant(second.type, np.asarray(-second.data))], op.type)
     if negation := made_by(second, "neg"):
         return builder.add("sub", [first, negation.inputs[0]], op.type)
     if op.backward and (negation := made_by(first, "neg")):
@@ -118,7 +130,22 @@ def _known_choice(builder: Builder, op: Operation) -> Atom | None:
     return _with_type(builder, chosen, op)
 
 
+def _frozen_maximum(builder: Builder, op: Operation) -> Atom | None:
+    """``max(-inf, x)`` differs from ``x`` in nothing but its derivative."""
+    layout = made_by(op.inputs[0], "reshape")
+    floor = made_by((layout or op).inputs[0], "max")
+    if (
+        not floor
+        or not _equals(floor.inputs[0], -np.inf)
+        or not made_by(floor.inputs[1], "reduce_max")
+    ):
+        return None
+    largest = _with_type(builder, reshaped(builder, floor.inputs[1], op.type.shape), op)
+    return builder.add(op.primitive, [largest], op.type)
+
+
 RULES = (
+    (("stop_gradient",), _frozen_maximum),
     (("add_any",), _add_any),
     (("convert_element_type",), _convert),
     (_POINTWISE, _broadcast_last),

@@ -17,7 +17,9 @@ _SHARDING = frozenset({"sharding", "out_sharding"})
 
 
 class Builder:
-    def __init__(self, rules: Mapping[str, Sequence[Rule]]) -> None:
+    def __init__(self, rules: Mapping[str, Sequence[Rule]] | None) -> None:
+        """Without ``rules``, each operation is added just as it is."""
+        self.backward = False
         self.operations: list[Operation] = []
         self.model = Operation("", [], [])  # New operations take their origin from this one.
         self._rules = rules
@@ -43,10 +45,13 @@ class Builder:
             params,
             model.origin,
             model.callee,
-            model.backward,
+            self.backward,
             effectful,
             model.equation,
         )
+        if self._rules is None:
+            self.operations.append(operation)
+            return operation.outputs
         if _SHARDING.isdisjoint(params):
             for rule in self._rules.get(primitive, ()):
                 if (simpler := rule(self, operation)) is not None:

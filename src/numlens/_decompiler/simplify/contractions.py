@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from numlens._decompiler.simplify.builder import Builder, made_by
+from numlens._decompiler.simplify.layout import reshaped
 from numlens._ir import Atom, Operation, Type, Value
 
 _LETTERS = ascii_lowercase[8:] + ascii_lowercase[:8]
@@ -63,6 +64,12 @@ def _dot_general(builder: Builder, op: Operation) -> Atom | None:
         params["precision"] = precision.name.lower()
     if op.type.dtype == lhs.type.dtype:
         params.pop("preferred_element_type", None)
+    if (
+        not (contracting[0] or batch[0] or params)
+        and op.type.family == "float"
+        and ranks[0] * ranks[1] <= 1
+    ):
+        return _outer(builder, op)
     left, right = list(_LETTERS[: ranks[0]]), list(_LETTERS[ranks[0] : sum(ranks)])
     for first, second in (*zip(*contracting, strict=True), *zip(*batch, strict=True)):
         right[second] = left[first]
@@ -70,6 +77,15 @@ def _dot_general(builder: Builder, op: Operation) -> Atom | None:
     result += [letter for letter in left + right if (letter in left) != (letter in right)]
     terms = [(lhs, "".join(left)), (rhs, "".join(right))]
     return _einsum(builder, terms, "".join(result), op.type, params)
+
+
+def _outer(builder: Builder, op: Operation) -> Atom:
+    """A contraction of nothing, of two vectors or with a scalar, is a plain product."""
+    lhs, rhs = op.inputs
+    if lhs.type.shape and rhs.type.shape:
+        lhs = reshaped(builder, lhs, (*lhs.type.shape, 1))
+        rhs = reshaped(builder, rhs, (1, *rhs.type.shape))
+    return builder.add("mul", [lhs, rhs], op.type)
 
 
 def _transposed_result(builder: Builder, op: Operation) -> Atom | None:

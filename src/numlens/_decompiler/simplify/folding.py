@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from numlens._decompiler.simplify.builder import Builder
+from numlens._decompiler.simplify.layout import stretched
 from numlens._ir import Atom, Constant, Operation
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -66,7 +67,15 @@ def _constant_itself(builder: Builder, op: Operation) -> Atom | None:
     return operand if same and operand.type[:3] == op.type[:3] else None
 
 
+def _empty(builder: Builder, op: Operation) -> Atom | None:
+    """Nothing may depend on what an empty array holds."""
+    if op.type.family in ("key", "other"):
+        return None
+    return stretched(builder, Constant.scalar(0, op.type.dtype, op.type.weak), op.type.shape)
+
+
 RULES = (
+    (("empty", "empty2"), _empty),
     (tuple(_FUNCTIONS), _fold),
     (("stage", "stop_gradient"), _constant_itself),
 )

@@ -4,9 +4,12 @@ Compiling operations together changes bits: a product and a sum fuse into one ro
 by a constant becomes multiplication. So a ``jit`` boundary stays unless there is nothing to fuse.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
-from numlens._ir import Graph, Operation, subgraphs
+from numlens._decompiler.simplify.builder import Builder, uniform_value
+from numlens._decompiler.simplify.layout import stretched
+from numlens._ir import Atom, Graph, Operation, subgraphs
 
 # These move or choose floats, and never round them.
 _EXACT = frozenset(
@@ -41,3 +44,18 @@ def _rounds(operation: Operation) -> bool:
         source, target = operation.inputs[0].type, operation.type
         return source.inexact and target.inexact and target.dtype.itemsize < source.dtype.itemsize
     return any(value.type.inexact for value in operation.outputs)
+
+
+def forwarded(
+    builder: Builder, body: Graph, operands: Sequence[Atom], results: Sequence[Atom]
+) -> list[Atom]:
+    """A call's results, taking from outside the call those that it does not really compute.
+
+    Differentiation makes functions return their own arguments, repeats and arrays of zeros.
+    """
+    known: dict[Atom, Atom] = dict(zip(body.inputs, operands, strict=True))
+    for inner, result in zip(body.outputs, results, strict=True):
+        if inner not in known:
+            fill = uniform_value(inner) if not result.type.placement else None
+            known[inner] = stretched(builder, fill, result.type.shape) if fill else result
+    return [known[inner] for inner in body.outputs]

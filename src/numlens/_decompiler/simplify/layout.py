@@ -74,6 +74,15 @@ def _reshape(builder: Builder, op: Operation) -> Atom | None:
         return operand
     if inner := made_by(operand, "reshape"):
         return reshaped(builder, inner.inputs[0], shape)
+    if (
+        (flip := made_by(operand, "rev"))
+        and shape == without_ones(operand.type.shape)
+        and not operand.name
+    ):
+        kept = [axis for axis, size in enumerate(operand.type.shape) if size != 1]
+        axes = tuple(kept.index(axis) for axis in flip.params["dimensions"] if axis in kept)
+        squeezed = reshaped(builder, flip.inputs[0], shape)
+        return builder.add("rev", [squeezed], op.type, dimensions=axes) if axes else squeezed
     source = unstretched(operand)
     if not source.type.shape:
         return stretched(builder, source, shape)
@@ -117,6 +126,22 @@ def _stack(builder: Builder, op: Operation) -> Atom | None:
 def _single_part(builder: Builder, op: Operation) -> Atom | None:
     alone = len(op.inputs) == len(op.outputs) == 1 and op.inputs[0].type[:3] == op.type[:3]
     return op.inputs[0] if alone else None
+
+
+def _rejoined(builder: Builder, op: Operation) -> Atom | None:
+    """Each column of an array, side by side, is that array."""
+    axis, parts = op.params["dimension"], [made_by(atom, "slice") for atom in op.inputs]
+    whole = parts[0] and parts[0].inputs[0]
+    if not whole or whole.type[:3] != op.type[:3] or len(parts) != whole.type.shape[axis]:
+        return None
+    in_order = all(
+        part
+        and part.inputs[0] is whole
+        and part.params["start_indices"][axis] == place
+        and part.type.shape[axis] == 1
+        for place, part in enumerate(parts)
+    )
+    return whole if in_order else None
 
 
 def _iota(builder: Builder, op: Operation) -> Atom | None:
@@ -176,6 +201,7 @@ def _pad(builder: Builder, op: Operation) -> Atom | None:
 RULES = (
     (("broadcast_in_dim",), _broadcast),
     (("concatenate", "split"), _single_part),
+    (("concatenate",), _rejoined),
     (("dynamic_slice",), _static_slice),
     (("iota",), _iota),
     (("pad",), _pad),

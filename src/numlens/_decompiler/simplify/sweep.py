@@ -1,12 +1,13 @@
 """The one sweep that simplifies a graph: which rules run, and which calls are inlined."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from numlens._decompiler.simplify import arithmetic, contractions, folding, indexing, layout
 from numlens._decompiler.simplify.builder import Builder, Rule
 from numlens._decompiler.simplify.dead_code import live_operations
-from numlens._decompiler.simplify.inlining import should_inline
+from numlens._decompiler.simplify.inlining import forwarded, should_inline
+from numlens._decompiler.simplify.schedule import scheduled
 from numlens._ir import Atom, Graph, Operation, Value
 
 _RULES: dict[str, list[Rule]] = {}
@@ -17,30 +18,40 @@ for _table in (folding.RULES, layout.RULES, arithmetic.RULES, contractions.RULES
 
 
 class Simplifier:
-    """Simplifies the graphs of one program, each of them once. The originals are not changed."""
+    """Simplifies the graphs of one program, each of them once. The originals are not changed.
 
-    def __init__(self) -> None:
-        # For a result of one of JAX's own functions that was inlined, the call that gave it.
-        self.inlined: dict[Atom, Operation] = {}
-        self._done: dict[Graph, Graph] = {}
+    With ``literal`` it only copies them.
+    """
 
-    def simplify(self, graph: Graph) -> Graph:
-        if graph not in self._done:
-            builder = Builder(_RULES)
+    def __init__(self, literal: bool = False) -> None:
+        # For a result of one of JAX's own functions that was inlined: the call, and all it gave.
+        self.inlined: dict[Atom, tuple[Operation, list[Value]]] = {}
+        self._literal = literal
+        self._done: dict[Hashable, Graph] = {}
+
+    def simplify(self, graph: Graph, sharing: tuple[int, ...] = ()) -> Graph:
+        """``sharing`` may give, for each input, the first input that always has the same value."""
+        key = graph, sharing
+        if key not in self._done:
+            builder = Builder(None if self._literal else _RULES)
             inputs = [Value(value.type, value.name, hint=value.hint) for value in graph.inputs]
-            outputs = self._replay(graph, inputs, builder, inlining=False)
-            operations = live_operations(builder.operations, outputs)
-            self._done[graph] = Graph(inputs, operations, outputs, graph.name, graph.library)
-        return self._done[graph]
+            sources = [inputs[place] for place in sharing] or inputs
+            outputs = self._replay(graph, sources, builder, inlining=False)
+            operations = builder.operations
+            if not self._literal:
+                operations = live_operations(operations, outputs)
+            self._done[key] = Graph(inputs, operations, outputs, graph.name, graph.library)
+        return self._done[key]
 
     def _replay(
         self, graph: Graph, inputs: Sequence[Atom], builder: Builder, inlining: bool
     ) -> list[Atom]:
         """Add a graph's operations to ``builder``, and return what its outputs became."""
         atoms: dict[Atom, Atom] = dict(zip(graph.inputs, inputs, strict=True))
-        for operation in live_operations(graph.operations, graph.outputs):
+        operations, late = (graph.operations, set()) if self._literal else scheduled(graph)
+        for operation in operations:
             if not inlining:
-                builder.model = operation
+                builder.model, builder.backward = operation, operation.backward or operation in late
             operands = [atoms.get(atom, atom) for atom in operation.inputs]
             results = self._add(operation, operands, builder)
             for old, new in zip(operation.outputs, results, strict=True):
@@ -54,19 +65,27 @@ class Simplifier:
         return [atoms.get(atom, atom) for atom in graph.outputs]
 
     def _add(self, operation: Operation, operands: list[Atom], builder: Builder) -> Sequence[Atom]:
-        params = operation.params
-        if params and any(map(_holds_graphs, params.values())):
-            params = {key: self._nested(value) for key, value in params.items()}
-            if should_inline(operation.primitive, params):
-                results = self._replay(operation.params["graph"], operands, builder, inlining=True)
-                if len(results) == 1 and not builder.model.backward:
-                    call = Operation(
-                        operation.primitive, operands, [Value(results[0].type)], params
-                    )
-                    self.inlined[results[0]] = call
-                return results
+        params, primitive = operation.params, operation.primitive
         types = [value.type for value in operation.outputs]
-        return builder.add_all(operation.primitive, operands, types, params, operation.effectful)
+        if not params or not any(map(_holds_graphs, params.values())):
+            return builder.add_all(primitive, operands, types, params, operation.effectful)
+        params = {key: self._nested(value) for key, value in params.items()}
+        if self._literal or primitive not in ("jit", "closed_call"):
+            return builder.add_all(primitive, operands, types, params, operation.effectful)
+        if should_inline(primitive, params):
+            results = self._replay(operation.params["graph"], operands, builder, inlining=True)
+            values = [result for result in results if isinstance(result, Value)]
+            if values and values == results and not builder.backward:
+                call = Operation(primitive, operands, [Value(type_) for type_ in types], params)
+                self.inlined[values[0]] = call, values
+            return results
+        if not params["graph"].library or len(params) > 1:
+            return builder.add_all(primitive, operands, types, params, operation.effectful)
+        if builder.backward:
+            sharing = tuple([operands.index(atom) for atom in operands])
+            params["graph"] = self.simplify(operation.params["graph"], sharing)
+        results = builder.add_all(primitive, operands, types, params, operation.effectful)
+        return forwarded(builder, params["graph"], operands, results)
 
     def _nested(self, value: Any) -> Any:
         if isinstance(value, Graph):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from numlens._decompiler.emit.primitives.meshes import placements
@@ -9,14 +10,16 @@ from numlens._decompiler.emit.primitives.pmap import as_pmap
 from numlens._decompiler.emit.primitives.registry import (
     spells,
 )
+from numlens._decompiler.emit.steps import Step, packed
 from numlens._decompiler.read.internals import policy_recipe
+from numlens._decompiler.read.live import read_function
 from numlens._decompiler.syntax import (
     Code,
     as_array,
     call,
     dotted,
 )
-from numlens._ir import Graph, Operation
+from numlens._ir import Graph, Operation, frozen
 
 if TYPE_CHECKING:
     from numlens._decompiler.emit.module import Module
@@ -28,11 +31,34 @@ def decorator(function: str, **options: Any) -> Code:
     return call("partial", dotted(function), **given) if given else dotted(function)
 
 
-def call_of(module: Module, op: Operation, graph: Graph, *decorators: Code) -> Code:
-    """Outside ``jit``, a Python number would bring Python's arithmetic into the function."""
-    jitted = op.primitive == "jit"
-    operands = op.inputs if jitted else map(as_array, op.inputs)
-    return call(module.define(graph, op.inputs, decorators), *operands)
+def call_of(module: Module, op: Operation, graph: Graph, *decorators: Code) -> Step:
+    """A call that gets only the results that are used.
+
+    A function that JAX made also loses its unused parameters. One with an option for each operand
+    or result stays whole.
+    """
+    whole = module.options.literal or any(type(value) is tuple for value in op.params.values())
+    pairs = zip(op.outputs, graph.outputs, strict=True)
+    results = {value: atom for value, atom in pairs if whole or module.is_used(value)}
+    trimmed = (graph.library or op.backward) and not whole
+    function = module.flat(graph, list(results.values()), trimmed)
+    given = dict(zip(graph.inputs, op.inputs, strict=True))
+    operands = [given[value] for _, value in function.parameters]
+    # Outside `jit`, a Python number would bring Python's arithmetic into the function.
+    args = operands if op.primitive == "jit" else map(as_array, operands)
+    return Step(
+        packed(list(results)), call(module.reference(function, operands, decorators), *args)
+    )
+
+
+def expansion(module: Module, op: Operation, name: str, function: Callable[..., Any]) -> Step:
+    """For a primitive with no public function: a call of ``function``, itself decompiled."""
+    key = name, frozen(op.params), *(atom.type for atom in op.inputs)
+    if key not in module.memo:
+        graph = read_function(function, [atom.type for atom in op.inputs])
+        graph.name = name
+        module.memo[key] = module.prepared(graph)
+    return call_of(module, op, module.memo[key])
 
 
 @spells("jit")
@@ -53,7 +79,7 @@ def _jit(
 
 
 @spells("closed_call")
-def _closed_call(module: Module, op: Operation, graph: Graph) -> Code:
+def _closed_call(module: Module, op: Operation, graph: Graph) -> Step:
     return call_of(module, op, graph)
 
 
@@ -65,7 +91,7 @@ def _checkpoint(
     prevent_cse: Any = True,
     differentiated: bool = False,
     policy: Any = None,
-) -> Code:
+) -> Step:
     options = {
         "policy": policy and _policy(module, policy),
         "prevent_cse": None if prevent_cse is True else prevent_cse,

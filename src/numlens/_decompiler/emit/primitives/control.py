@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
+from numlens._decompiler.emit.describe import element_of, label
 from numlens._decompiler.emit.primitives.registry import (
     spells,
 )
@@ -28,6 +31,15 @@ def _pairs(inner: Sequence[Value], outer: Sequence[Atom]) -> dict[Value, Atom]:
 @spells("cond")
 def _cond(
     module: Module, op: Operation, branches: Sequence[Graph], branches_platforms: Any = None
+) -> Step:
+    used = [module.is_used(value) for value in op.outputs]
+    trimmed = [replace(graph, outputs=list(compress(graph.outputs, used))) for graph in branches]
+    target = packed(list(compress(op.outputs, used)))
+    return Step(target, _choice(module, op, trimmed, branches_platforms))
+
+
+def _choice(
+    module: Module, op: Operation, branches: Sequence[Graph], branches_platforms: Any
 ) -> Code:
     which, *operands = op.inputs
     # A constant stays an operand, since the compiler treats one that it can see differently.
@@ -89,7 +101,9 @@ def _scan(
     captured = _pairs(graph.inputs[:num_consts], op.inputs[:num_consts])
     start, sliced = op.inputs[num_consts:split], op.inputs[split:]
     carry, items = graph.inputs[num_consts:split], graph.inputs[split:]
-    finals, stacked = op.outputs[:num_carry], op.outputs[num_carry:]
+    kept = [n < num_carry or module.is_used(value) for n, value in enumerate(op.outputs)]
+    graph = replace(graph, outputs=list(compress(graph.outputs, kept)))
+    finals, stacked = op.outputs[:num_carry], list(compress(op.outputs, kept))[num_carry:]
     name = "backward_step" if op.backward else "step"
     options = {"unroll": None if unroll == 1 else unroll or True}
 
@@ -103,7 +117,9 @@ def _scan(
         loop = call("lax.fori_loop", first, first + length, body, packed(start[1:]), **options)
         return Step(packed(finals[1:]), loop)
 
-    operands = _pairs(carry + items, start + sliced)
+    operands = _pairs(carry, _namesakes(start, finals))
+    for inner, outer in zip(items, sliced, strict=True):
+        inner.hint = element_of(label(outer, {}))
     item = Parameter("items", packed(items))
     if sliced and not (start or reverse or options["unroll"]):
         body = module.nested(graph, name, [item], packed(graph.outputs), captured, operands)
@@ -116,6 +132,14 @@ def _scan(
         "lax.scan", *args, length=None if sliced else length, reverse=reverse or None, **options
     )
     return Step((packed(finals), packed(stacked)), loop)
+
+
+def _namesakes(start: Sequence[Atom], finals: Sequence[Value]) -> list[Atom]:
+    """For each carry, the value outside the loop whose name suits it best."""
+    return [
+        final if final.primal or (final.name and not first.name) else first
+        for first, final in zip(start, finals, strict=True)
+    ]
 
 
 def _counts(module: Module, op: Operation, body: Graph, carry: Sequence[Value]) -> bool:

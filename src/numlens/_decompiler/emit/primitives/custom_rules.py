@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -14,7 +14,7 @@ from numlens._decompiler.emit.primitives.registry import (
     spells,
 )
 from numlens._decompiler.emit.scope import indented
-from numlens._decompiler.emit.steps import Function, Parameter, packed
+from numlens._decompiler.emit.steps import Function, Parameter, Step, packed
 from numlens._decompiler.read.rules import Derivative, Rule
 from numlens._decompiler.syntax import (
     Code,
@@ -26,7 +26,7 @@ from numlens._decompiler.syntax import (
     named,
 )
 from numlens._errors import Unsupported
-from numlens._ir import Graph, Operation, fingerprint
+from numlens._ir import Graph, Operation, Value, fingerprint
 
 if TYPE_CHECKING:
     from numlens._decompiler.emit.module import Module
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 # A rule may call a function with a rule, and so on without end.
 _DEEPEST = 4
 _DEPTH = "custom rule depth"
+_REFUSED = "refused inputs"
 _LOST = Derivative(failure="a printed jaxpr does not show it")
 _TOO_DEEP = Derivative(failure=f"rules nest more than {_DEEPEST} deep")
 
@@ -50,12 +51,34 @@ def _custom_call(
         derivative = _LOST if rule is None else rule() if depth < _DEEPEST else _TOO_DEEP
         key = (key, _DEPTH) if derivative is _TOO_DEEP else key
         if key not in module.memo:
-            function = module.flat(graph, op.inputs)
+            function = module.flat(graph, graph.outputs)
             module.memo[key] = name = module.names.claim(function.name)
             module.memo[_DEPTH] = depth + 1
             _define(module, op, function, name, derivative)
             module.memo[_DEPTH] = depth
-    return call(named(module.memo[key]), *map(as_array, op.inputs))
+            module.memo[name, _REFUSED] = derivative.refused
+    name = module.memo[key]
+    refused = module.memo.get((name, _REFUSED), ())
+    operands = [
+        call(_guard(module), atom) if place in refused and type(atom) is Value else as_array(atom)
+        for place, atom in enumerate(op.inputs)
+    ]
+    return call(named(name), *operands)
+
+
+def _guard(module: Module) -> Code:
+    """An identity that raises when differentiated, for an input that a rule refuses."""
+    if _REFUSED not in module.memo:
+        module.memo[_REFUSED] = name = module.names.claim("not_differentiable")
+        module.definitions += [
+            [f"@{module.text(dotted('jax.custom_jvp'))}", f"def {name}(x):", "    return x"],
+            [
+                f"@{name}.defjvp",
+                f"def {module.names.claim(f'{name}_jvp')}(primals, tangents):",
+                '    raise NotImplementedError("the derivative rule refuses this input")',
+            ],
+        ]
+    return named(module.memo[_REFUSED])
 
 
 def _define(
@@ -69,7 +92,8 @@ def _define(
             derivative = Derivative(failure=f"it uses {error.primitive or 'what has no source'}")
     if not derivative.graphs:
         kind, rule = "custom_jvp", [_refusing(module, name, derivative.failure)]
-    module.definitions += [module.render(function, name, [dotted(f"jax.{kind}")]), *rule]
+    labels = dict(zip(op.params["graph"].inputs, _parameter_names(op), strict=True))
+    module.definitions += [module.render(function, name, [dotted(f"jax.{kind}")], labels), *rule]
 
 
 def _refusing(module: Module, name: str, failure: str) -> list[str]:
@@ -87,6 +111,22 @@ def _rule_graph(module: Module, graph: Graph, names: Sequence[str | None]) -> Gr
     for value, name in zip(prepared.inputs, names, strict=True):
         value.name = name
     return prepared
+
+
+def _rule_function(
+    module: Module, graph: Graph, name: str, parameters: Sequence[Parameter], result: Any
+) -> Function:
+    """Under ``jit``, JAX hands a rule a weak scalar that it knows as a Python number."""
+    function = module.laid_out(graph, name, parameters, result)
+    computed_with = {
+        atom for operation in graph.operations for atom in operation.inputs
+    } & function.used
+    function.steps[:0] = [
+        Step(value, call("jnp.asarray", value))
+        for value in graph.inputs
+        if value.type.weak and not value.type.shape and value in computed_with
+    ]
+    return function
 
 
 def _parameter_names(op: Operation) -> list[str]:
@@ -113,7 +153,7 @@ def _jvp(module: Module, op: Operation, name: str, derivative: Derivative) -> li
         for value in op.outputs
     ]
     result = packed(graph.outputs[:results]), packed(changes)
-    function = module.laid_out(graph, "", parameters, result)
+    function = _rule_function(module, graph, "", parameters, result)
     rule_name = module.names.claim(f"{name}_jvp")
     return [module.render(function, rule_name, [attribute(named(name), "defjvp")])]
 
@@ -135,8 +175,10 @@ def _vjp(module: Module, op: Operation, name: str, derivative: Derivative) -> li
     ]
     pulled = dict(zip(derivative.active, backward.outputs, strict=True))
     functions = (
-        module.laid_out(forward, "fwd", parameters, saved),
-        module.laid_out(backward, "bwd", incoming, tuple(map(pulled.get, range(len(op.inputs))))),
+        _rule_function(module, forward, "fwd", parameters, saved),
+        _rule_function(
+            module, backward, "bwd", incoming, tuple(map(pulled.get, range(len(op.inputs))))
+        ),
     )
     rule_names = [module.names.claim(f"{name}_{function.name}") for function in functions]
     registration = method(named(name), "defvjp", *map(named, rule_names))

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from numlens._decompiler.emit.primitives.registry import (
     SPELLINGS,
     Spelt,
@@ -18,6 +20,7 @@ from numlens._decompiler.syntax import (
     Code,
     attribute,
     call,
+    index,
 )
 from numlens._ir import Atom, Graph, Operation, Value
 
@@ -44,8 +47,20 @@ def _einsum(module: Module, op: Operation, subscripts: str, **params: Any) -> Co
 
 
 @spells("cholesky")
-def _cholesky(module: Module, op: Operation) -> Code:
-    return call("lax.linalg.cholesky", *op.inputs, symmetrize_input=False)
+def _cholesky(module: Module, op: Operation) -> list[Step]:
+    """Unlike the public function, the primitive leaves the upper triangle as it was, or NaN."""
+    (matrix,), factor, corner = (
+        op.inputs,
+        Value(op.type, hint="factor"),
+        Value(op.type, hint="corner"),
+    )
+    upper = call("lax.stop_gradient", call("jnp.where", call("jnp.isnan", corner), corner, matrix))
+    lower = call("jnp.tri", op.type.shape[-1], dtype=np.dtype(bool))
+    return [
+        Step(factor, call("lax.linalg.cholesky", matrix, symmetrize_input=False)),
+        Step(corner, index(factor, ..., slice(1), slice(1))),
+        Step(op.outputs[0], call("jnp.where", lower, factor, upper)),
+    ]
 
 
 @spells("eigh")

@@ -24,7 +24,14 @@ for _name in ("sum", "prod", "max", "min", "and", "or", "xor"):
     SPELLINGS[f"reduce_{_name}"] = forwarding(f"lax.reduce_{_name}", "axes")
 for _name in ("cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp"):
     SPELLINGS[_name] = forwarding(f"lax.{_name}")
-SPELLINGS["top_k"] = forwarding("lax.top_k", "k")
+
+
+@spells("top_k")
+def _top_k(module: Module, op: Operation, k: Any, axis: int, **params: Any) -> Code:
+    if params.get("is_stable", True):  # As it always is in versions without the choice.
+        params.pop("is_stable", None)
+    last = axis == len(op.type.shape) - 1
+    return call_with(op, "lax.top_k", *op.inputs, k, axis=-1 if last else axis, **params)
 
 
 @spells("argmax", "argmin")

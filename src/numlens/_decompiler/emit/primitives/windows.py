@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from numlens._decompiler.emit.primitives.calls import expansion
 from numlens._decompiler.emit.primitives.reductions import reduction_arguments
 from numlens._decompiler.emit.primitives.registry import (
     call_with,
@@ -131,10 +133,47 @@ def _pool_function(module: Module, op: Operation, select_prim: str, **params: An
 @spells("select_and_scatter_add")
 def _pooling_cotangent(module: Module, op: Operation, **params: Any) -> list[Step]:
     source, operand = op.inputs
+    if not op.type.inexact:
+        return [
+            expansion(module, op, "scatter_to_extremes", partial(_scatter_to_extremes, **params))
+        ]
     pullback = Value(op.type, "pool_vjp")
     return [
         Step((None, pullback), call("jax.vjp", _pool_function(module, op, **params), operand)),
         Step(tuple(op.outputs), call(expression(pullback), source)),
+    ]
+
+
+def _scatter_to_extremes(
+    source: jax.Array,
+    operand: jax.Array,
+    *,
+    select_prim: str,
+    window_dimensions: Any,
+    window_strides: Any,
+    padding: Any,
+) -> jax.Array:
+    """Integers have no derivative to borrow, so find each window's first extreme and add there."""
+    values = operand.astype(jnp.int8) if operand.dtype == bool else operand
+    limits = jnp.iinfo(values.dtype)
+    values = values if select_prim == "ge" else ~values
+    lowest = np.array(
+        0 if operand.dtype == bool and select_prim == "ge" else limits.min, values.dtype
+    )
+    padded = jnp.pad(values, padding, constant_values=lowest)
+
+    def earlier_maximum(left: Any, right: Any) -> Any:
+        keep = (left[0] > right[0]) | ((left[0] == right[0]) & (left[1] < right[1]))
+        return jnp.where(keep, left[0], right[0]), jnp.where(keep, left[1], right[1])
+
+    places = jnp.arange(padded.size, dtype=jnp.int32).reshape(padded.shape)
+    start = lowest, np.int32(padded.size)
+    _, chosen = jax.lax.reduce_window(
+        (padded, places), start, earlier_maximum, window_dimensions, window_strides
+    )
+    totals = jnp.zeros(padded.size, source.dtype).at[chosen].add(source).reshape(padded.shape)
+    return totals[
+        tuple(slice(low, low + n) for (low, _), n in zip(padding, operand.shape, strict=True))
     ]
 
 
