@@ -77,8 +77,9 @@ def write(traced: Traced, **options: Any) -> Program:
 def _read(jaxpr: Any, consts: Sequence[Any] | None) -> Traced:
     if isinstance(jaxpr, str):
         from numlens._decompiler.read.text import read_text  # Building its parser takes time.
+        from numlens._decompiler.type_check import check_types
 
-        return read_text(jaxpr, consts)
+        return read_text(jaxpr, consts, check_types)
     if not hasattr(jaxpr, "eqns"):
         raise NumlensError(
             f"expected a jaxpr or its printed text, but got a {type(jaxpr).__name__}. "

@@ -81,7 +81,7 @@ class ResultBuilder:
         if example:
             return call("jax.tree.unflatten", call("jax.tree.structure", example), list(leaves))
         self._module.note(
-            f"A {kind.__name__} cannot be built from source, so its jax.tree.structure is a parameter."
+            f"No source builds a {kind.__name__}, so its jax.tree.structure is a parameter."
         )
         return method(
             self._module.keyword("result_structure", structure), "unflatten", list(leaves)

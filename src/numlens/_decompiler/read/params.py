@@ -69,9 +69,31 @@ def normalise(
         for key, value in params.items()
         if value is not None and key not in redundant and not _is_neutral(key, value)
     }
+    for key in sharding_keys(primitive, kept):
+        if _is_implied(kept[key], inputs):
+            del kept[key]
     if primitive in _ADJUSTMENTS:
         _ADJUSTMENTS[primitive](kept, inputs, outputs)
     return primitive, kept
+
+
+def sharding_keys(primitive: str, params: Params) -> list[str]:
+    """The parameters by which an ordinary operation is told the explicit sharding of its result."""
+    if "sharding" not in params and "out_sharding" not in params:
+        return []
+    own_purpose = primitive == "sharding_constraint" or primitive.endswith("callback")
+    return [key for key in ("sharding", "out_sharding") if key in params and not own_purpose]
+
+
+def is_spread(sharding: Any) -> bool:
+    """Whether a type's sharding says more than that each device has all of the value."""
+    spec = getattr(sharding, "spec", None)
+    return spec is not None and bool(any(spec.partitions) or spec.unreduced or spec.reduced)
+
+
+def _is_implied(sharding: Any, inputs: Sequence[Atom]) -> bool:
+    given = (dict(atom.type.placement).get("sharding") for atom in inputs)
+    return not any(map(is_spread, (sharding, *given)))
 
 
 def plain(value: Any) -> Any:
@@ -133,6 +155,9 @@ def _broadcast(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value])
 
 def _convert(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
     params.update(new_dtype=outputs[0].type.dtype, weak_type=outputs[0].type.weak)
+    source = dict(inputs[0].type.placement).get("sharding")
+    if source is not None and source == dict(outputs[0].type.placement).get("sharding"):
+        params.pop("sharding", None)
 
 
 def _scatter(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:

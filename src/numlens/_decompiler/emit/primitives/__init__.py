@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from functools import cache
-from typing import TYPE_CHECKING
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 from numlens._decompiler.emit.primitives import (  # noqa: F401 - importing registers them
     callbacks,
@@ -19,6 +19,7 @@ from numlens._decompiler.emit.primitives import (  # noqa: F401 - importing regi
     linear_algebra,
     mpi,
     random,
+    rare,
     reductions,
     refs,
     shapes,
@@ -32,7 +33,9 @@ from numlens._decompiler.emit.primitives.registry import (
     refusal,
     unknown_parameter,
 )
+from numlens._decompiler.emit.primitives.unspelt import UNKNOWN, reason_for
 from numlens._decompiler.emit.steps import Step
+from numlens._decompiler.read.params import sharding_keys
 from numlens._decompiler.syntax import Code, NoLiteral
 from numlens._ir import Operation
 
@@ -40,19 +43,25 @@ if TYPE_CHECKING:
     from numlens._decompiler.emit.module import Module
 
 
-def spell(module: Module, op: Operation) -> list[Step] | list[Code | Step]:
-    spelling = SPELLINGS.get(op.primitive)
-    if spelling is None:
-        raise refusal(op, "numlens has no spelling for it. Decompile the code around it.")
-    accepted = _accepted(spelling)
-    if accepted is not None and (unknown := sorted(op.params.keys() - accepted)):
-        raise unknown_parameter(op, unknown[0])
+def spell(module: Module, op: Operation) -> list[Code | Step]:
     try:
-        spelt = spelling(module, op, **op.params)
+        for key in sharding_keys(op.primitive, op.params):
+            return sharding.with_out_sharding(module, op, key, partial(_spell, module))
+        return _spell(module, op, op.params)
     except NoLiteral as error:
         reason = f"it holds {error}, which has no source form. Decompile the code around it."
         raise refusal(op, reason) from None
-    return spelt if isinstance(spelt, list) else [spelt]
+
+
+def _spell(module: Module, op: Operation, params: dict[str, Any]) -> list[Code | Step]:
+    spelling = SPELLINGS.get(op.primitive)
+    if spelling is None:
+        raise refusal(op, reason_for(op.primitive) or UNKNOWN)
+    accepted = _accepted(spelling)
+    if accepted is not None and (unknown := sorted(params.keys() - accepted)):
+        raise unknown_parameter(op, unknown[0])
+    spelt = spelling(module, op, **params)
+    return [*spelt] if isinstance(spelt, list) else [spelt]
 
 
 @cache

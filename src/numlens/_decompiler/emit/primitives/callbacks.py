@@ -57,8 +57,6 @@ def _callback(module: Module, op: Operation, flat: Any) -> tuple[Code, Arguments
         stand_in = print if op.primitive == "debug_callback" else _missing(op)
         return module.keyword("callback", stand_in), operands
     function, structure, static = internals.callback_parts(flat)
-    if (messages := internals.equinox_messages(function)) is not None:
-        return _raising(module, messages), ([operands[0][-1]], {})
     arguments = structure and _arguments(op, structure, static)
     name = getattr(function, "__name__", "")
     name = f"{name.strip('_')}_callback" if name.isidentifier() else "callback"
@@ -94,7 +92,7 @@ def _folded(message: str) -> Code:
     """A long string as adjacent short ones."""
     pieces = re.findall(r".{1,72}(?: |\Z)|.{1,72}", message, re.DOTALL) or [""]
     parts = [part for piece in pieces for part in (*expression(piece).parts, " ")]
-    return Code(("(", *parts[:-1], ")"))
+    return Code(("(", *parts[:-1], ")")) if len(pieces) > 1 else expression(message)
 
 
 @spells("pure_callback", "io_callback")
@@ -106,8 +104,12 @@ def _host_callback(
     sharding: Any = None,
     vmap_method: str | None = None,
     ordered: bool = False,
+    raises: Sequence[str] | None = None,
 ) -> Code:
-    function, (args, kwargs) = _callback(module, op, callback)
+    if raises is None:
+        function, (args, kwargs) = _callback(module, op, callback)
+    else:
+        function, args, kwargs = _raising(module, raises), op.inputs[-1:], {}
     types = [call("jax.ShapeDtypeStruct", v.type.shape, v.type.dtype) for v in op.outputs]
     pure = op.primitive == "pure_callback"
     return call(

@@ -62,12 +62,8 @@ def _polynomial(module: Module, op: Operation, **params: Any) -> Code:
 
 
 @spells("convert_element_type")
-def _convert(
-    module: Module, op: Operation, new_dtype: Any, weak_type: bool, sharding: Any = None
-) -> Code:
+def _convert(module: Module, op: Operation, new_dtype: Any, weak_type: bool) -> Code:
     (x,) = op.inputs
-    if sharding is not None and sharding.spec != dict(x.type.placement)["sharding"].spec:
-        return call("jnp.asarray", x, new_dtype, out_sharding=sharding.spec)
     if not weak_type:
         return call("lax.convert_element_type", x, new_dtype)
     source, target = x.type.family, op.type.family

@@ -113,6 +113,12 @@ def _gamma(module: Module, op: Operation, log_space: bool) -> Code:
     return _mapped(op, function, len(key.type.shape), key, alpha, dtype=op.type.dtype)
 
 
+@spells("random_poisson")
+def _poisson(module: Module, op: Operation, dtype: Any) -> Code:
+    key, rate = op.inputs
+    return _mapped(op, "jax.random.poisson", len(key.type.shape), key, rate, dtype=dtype)
+
+
 @spells("threefry2x32")
 def _threefry(module: Module, op: Operation) -> Spelt:
     """One hash for each element: a key of two words, and two counters."""

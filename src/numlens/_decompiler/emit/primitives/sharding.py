@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import jax
+from jax.sharding import NamedSharding
 
 from numlens._decompiler.emit.primitives import meshes
 from numlens._decompiler.emit.primitives.registry import call_with, refusal, spells
 from numlens._decompiler.emit.steps import Step, packed
+from numlens._decompiler.read import internals
+from numlens._decompiler.read.params import is_spread
 from numlens._decompiler.syntax import Code, as_array, call
-from numlens._ir import Graph, Operation
+from numlens._errors import Unsupported
+from numlens._ir import Graph, Operation, Value
 
 if TYPE_CHECKING:
     from numlens._decompiler.emit.module import Module
+
+Spell = Callable[[Operation, dict[str, Any]], list[Code | Step]]
 
 
 @spells("shard_map")
@@ -62,18 +69,49 @@ def _constraint(
 @spells("reshard")
 def _reshard(
     module: Module, op: Operation, dst_sharding: Any, concrete_mesh: Any = None, **options: Any
-) -> Code:
-    source = dict(op.inputs[0].type.placement).get("sharding", dst_sharding)
-    if source.mesh.axis_types != dst_sharding.mesh.axis_types and not meshes.is_ambient(
-        dst_sharding.mesh
-    ):
-        raise refusal(
-            op,
-            "it changes the axis types of the mesh, as auto_axes and explicit_axes do, and a "
-            "jaxpr does not record that. Decompile the function inside on its own.",
-        )
-    target = dst_sharding.update(mesh=concrete_mesh) if concrete_mesh else dst_sharding
-    return call_with(op, "jax.reshard", *op.inputs, meshes.placement(module, target), **options)
+) -> Step:
+    """``auto_axes`` and ``explicit_axes`` leave only this, to a mesh with other axis types."""
+    source = dict(op.inputs[0].type.placement).get("sharding", dst_sharding).mesh
+    mesh, comment = concrete_mesh or dst_sharding.mesh, ""
+    outer = internals.current_mesh() or max(mesh, source, key=lambda m: len(m.explicit_axes))
+    if not meshes.is_ambient(mesh) and mesh.axis_types != outer.axis_types:
+        if not set(mesh.explicit_axes) <= set(outer.explicit_axes):
+            raise refusal(
+                op,
+                "it makes mesh axes explicit for a part of the program, and a jaxpr does not say "
+                "which part. Decompile the function under explicit_axes on its own.",
+            )
+        mesh, comment = outer, "auto_axes left the sharding to the compiler. Here it is replicated."
+    target = meshes.placement(module, NamedSharding(mesh, dst_sharding.spec))
+    return Step(op.outputs[0], call_with(op, "jax.reshard", *op.inputs, target, **options), comment)
+
+
+def with_out_sharding(module: Module, op: Operation, key: str, spell: Spell) -> list[Code | Step]:
+    """An operation that is told its result's sharding, by its own keyword or by resharding."""
+    target = meshes.placement(module, op.params[key])
+    with suppress(Unsupported):
+        return spell(op, op.params | {key: target})
+    steps: list[Code | Step] = []
+    operands = list(op.inputs)
+    for place, atom in enumerate(op.inputs):
+        sharding: Any = dict(atom.type.placement).get("sharding")
+        if op.primitive != "convert_element_type" and is_spread(sharding):
+            operands[place] = whole = Value(atom.type._replace(placement=()), hint="replicated")
+            replicated = meshes.placement(module, NamedSharding(sharding.mesh, jax.P()))
+            steps.append(Step(whole, call("jax.reshard", atom, replicated)))
+    params = {name: value for name, value in op.params.items() if name != key}
+    results = [Value(value.type) for value in op.outputs]
+    for step in spell(Operation(op.primitive, operands, results, params, op.origin), params):
+        steps.append(Step(packed(results), step) if type(step) is Code else step)
+    pairs = zip(op.outputs, results, strict=True)
+    return steps + [Step(value, call("jax.reshard", result, target)) for value, result in pairs]
+
+
+@spells("layout_constraint")
+def _layout_constraint(module: Module, op: Operation, layout: Any) -> Code:
+    home = "jax.experimental.layout"
+    order = call(module.imported(home, "Layout"), layout.major_to_minor, tiling=layout.tiling)
+    return call(module.imported(home, "with_layout_constraint"), *op.inputs, order)
 
 
 @spells("device_put")

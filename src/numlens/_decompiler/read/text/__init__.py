@@ -4,11 +4,11 @@ The text is untrusted. None of it is evaluated, and none of it becomes code.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numlens._decompiler.read.function import Traced
-from numlens._decompiler.read.text.builder import Builder
+from numlens._decompiler.read.text.builder import ADD_TYPES, Builder
 from numlens._decompiler.read.text.draft import LOSSES
 from numlens._decompiler.read.text.holes import Structure, given_constant
 from numlens._decompiler.read.text.parser import parse
@@ -16,18 +16,22 @@ from numlens._decompiler.read.text.pasted import Malformed, Paste, Place, find_j
 from numlens._decompiler.read.text.tree import Word
 from numlens._decompiler.read.text.types import Types
 from numlens._errors import NumlensError
+from numlens._ir import Graph
 
 
-def read_text(text: str, consts: Sequence[Any] | None = None) -> Traced:
-    """The program that ``text`` prints. Constants that have no value become its first inputs."""
+def read_text(text: str, consts: Sequence[Any] | None, check: Callable[[Graph], None]) -> Traced:
+    """The program that ``text`` prints. Constants that have no value become its first inputs.
+
+    ``check`` may refuse the graph by raising ``Malformed``.
+    """
     paste = find_jaxpr(text)
     try:
-        return _read(paste, () if consts is None else list(consts))
+        return _read(paste, () if consts is None else list(consts), check)
     except Malformed as error:
         raise paste.error(str(error), error.place or Place(1, 1)) from None
 
 
-def _read(paste: Paste, consts: Sequence[Any]) -> Traced:
+def _read(paste: Paste, consts: Sequence[Any], check: Callable[[Graph], None]) -> Traced:
     document = parse(paste.text)
     structure = Structure(document)
     builder = Builder(document, paste.path, Types(), structure)
@@ -39,6 +43,11 @@ def _read(paste: Paste, consts: Sequence[Any]) -> Traced:
         builder.known[hole] = given_constant(value, builder.declared(hole), number)
     graph = builder.main(document.main)
     graph.name = "f"
+    try:
+        check(graph)
+    except Malformed as error:
+        advice = f" Its inputs were taken to be f32[]. {ADD_TYPES}" * ("types" in builder.losses)
+        raise Malformed(f"{error}{advice}", error.place) from None
 
     missing = len(holes) - len(consts)
     for value in graph.inputs[:missing]:

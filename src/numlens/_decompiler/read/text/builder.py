@@ -9,6 +9,7 @@ import numpy as np
 
 from numlens._decompiler.read.params import normalise
 from numlens._decompiler.read.text import inference
+from numlens._decompiler.read.text.blanks import Blanks, ambiguity
 from numlens._decompiler.read.text.dialects import modernise
 from numlens._decompiler.read.text.draft import Draft
 from numlens._decompiler.read.text.equations import LITERAL_NAMES, is_name
@@ -19,16 +20,34 @@ from numlens._decompiler.read.text.tree import Document, Equation, Lambda, Word
 from numlens._decompiler.read.text.types import Types, literal
 from numlens._decompiler.read.text.values import Unreadable, Values
 from numlens._decompiler.read.text.views import read_view
+from numlens._errors import NumlensError
 from numlens._ir import Atom, Constant, Graph, Operation, Origin, Span, Type, Value, subgraphs
 
-Scope = dict[str | Word, Atom]  # Variables by name, and left-out constants by their word.
+
+class Scope(dict[str | Word, Atom]):
+    """Variables by name, and left-out constants by their word."""
+
+    blanks: Blanks
+
+    def define(self, word: Word, value: Value, doubtful: bool = False) -> None:
+        if word.text == "_":
+            self.blanks.define(value, doubtful)
+        elif doubtful:
+            raise ambiguity(word)
+        elif word.text in self:
+            raise Malformed(f"the variable {word.text[:40]} is defined twice.", word.place)
+        elif word.text.isidentifier():
+            self[word.text] = value
+        elif word.text != "*":
+            raise Malformed(f"expected a variable, but found `{word.text[:40]}`.", word.place)
+
 
 _EFFECTFUL = frozenset(
     """addupdate check debug_callback debug_print empty_ref free_ref freeze get io_callback new_ref
     swap""".split()  # noqa: SIM905
 )
 _ASSUMED = Type(np.dtype("float32"), ())
-ADD_TYPES = "Print the jaxpr with its shapes, or add this type, as in a:f32[8,4]."
+ADD_TYPES = "Print the jaxpr with its shapes, or write in the types, as in a:f32[8,4]."
 
 
 @contextmanager
@@ -39,6 +58,10 @@ def blaming(place: Place, primitive: str = "") -> Iterator[None]:
     except Malformed as error:
         error.place = error.place or place
         raise
+    except NumlensError:
+        raise
+    except ModuleNotFoundError as error:
+        raise Malformed(f"{primitive} needs {error.name}. Install it.", place) from error
     except KeyError as error:
         raise Malformed(f"{primitive} lacks the parameter {error}.", place) from error
     except Exception as error:
@@ -57,6 +80,7 @@ class Builder:
         self._types, self._values, self._structure = types, Values(types), structure
         self._graphs: dict[tuple[Any, ...], Graph] = {}
         self._effectful: set[Graph] = set()
+        self._doubtful: set[tuple[Any, int]] = set()  # The results that may be the wrong `_`.
         self._homonyms: Counter[Value] = Counter()
         self._typed_literals = False
 
@@ -86,19 +110,24 @@ class Builder:
         results: Sequence[Type | None],
     ) -> Graph:
         """``operands`` and ``results`` are the caller's, and supply types that are not printed."""
-        scope: Scope = {hole: Value(self.declared(hole)) for hole in holes}
+        scope = Scope({hole: Value(self.declared(hole)) for hole in holes})
+        scope.blanks = Blanks(jaxpr, results)
         inputs = [value for value in scope.values() if isinstance(value, Value)]
         for word in jaxpr.constants:
             scope[word.text] = self._hole(word, scope)
         for place, word in enumerate(jaxpr.inputs):
             inputs.append(Value(self.declared(word, _at(operands, place))))
-            _define(word, inputs[-1], scope)
+            scope.define(word, inputs[-1])
         operations = [self._operation(equation, scope) for equation in jaxpr.equations]
-        outputs = [
-            self._atom(word, scope) or self._bare(word, [_at(results, place)])
-            for place, word in enumerate(jaxpr.outputs)
-        ]
-        graph = Graph(inputs, operations, outputs)
+        graph = Graph(inputs, operations, [])
+        for place, word in enumerate(jaxpr.outputs):
+            wanted = _at(results, place)
+            if word.text == "_":
+                value, doubtful = scope.blanks.result(word, wanted)
+                self._doubtful.update([(graph, place)] * doubtful)
+                graph.outputs.append(value)
+            else:
+                graph.outputs.append(self._atom(word, scope) or self._bare(word, [wanted]))
         if any(operation.effectful for operation in operations):
             self._effectful.add(graph)
         return graph
@@ -110,6 +139,8 @@ class Builder:
         """An operand, or None for a literal with no type."""
         if word.text == ELIDED:
             return self._hole(word, scope)
+        if word.text == "_" and not word.type:
+            return scope.blanks.operand(word)
         if word.text in scope and not (word.type and word.text in LITERAL_NAMES):
             atom = scope[word.text]
             if word.text in LITERAL_NAMES and isinstance(atom, Value):
@@ -144,8 +175,6 @@ class Builder:
                 place = next((p.place for p in equation.parameters if p.key == key), equation.place)
                 raise Malformed(f"{equation.primitive} cannot take {key}={value.text[:40]}.", place)
         self.losses |= draft.losses
-        for word, value in zip(equation.results, draft.outputs, strict=False):
-            _define(word, value, scope)
         if (graph := params.get("graph")) and "name" in draft.params:
             graph.library = is_jax_function(draft.params["name"])
         line, column = equation.place
@@ -159,6 +188,8 @@ class Builder:
             or any(inner in self._effectful for inner in subgraphs(operation))
             or (equation.primitive == "xla_pmap" and bool(self._effectful))
         )
+        for place, word in enumerate(equation.results):
+            scope.define(word, draft.outputs[place], (graph, place) in self._doubtful)
         return operation
 
     def _draft(self, equation: Equation, scope: Scope) -> Draft:
@@ -237,13 +268,3 @@ class Builder:
 
 def _at(types: Sequence[Type | None], place: int) -> Type | None:
     return types[place] if place < len(types) else None
-
-
-def _define(word: Word, value: Value, scope: Scope) -> None:
-    if word.text in ("_", "*"):
-        return
-    if not word.text.isidentifier():
-        raise Malformed(f"expected a variable, but found `{word.text[:40]}`.", word.place)
-    if word.text in scope:
-        raise Malformed(f"the variable {word.text[:40]} is defined twice.", word.place)
-    scope[word.text] = value

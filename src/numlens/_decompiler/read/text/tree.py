@@ -19,7 +19,7 @@ class Word(NamedTuple):
 
 
 class Parameter(NamedTuple):
-    """``key=text``. Where the value holds jaxprs, ``text`` is empty, and ``pieces`` has its parts."""
+    """``key=text``. A value that holds jaxprs has ``pieces``, and no ``text``."""
 
     key: str
     text: str

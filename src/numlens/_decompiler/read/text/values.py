@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax import lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
@@ -24,9 +25,9 @@ class Unreadable(NamedTuple):
     text: str
 
 
-def _mesh(sizes: dict[str, int] | None = None, **ignored: Any) -> AbstractMesh:
+def _mesh(sizes: Any = None, device_ids: Any = (), axis_names: Any = ()) -> AbstractMesh:
     """Every axis becomes automatic, since explicit shardings are dropped with their types."""
-    sizes = sizes or {}
+    sizes = sizes or dict(zip(axis_names, np.shape(device_ids) if axis_names else (), strict=True))
     if not all(type(n) is str and type(size) is int and size > 0 for n, size in sizes.items()):
         raise ValueError(sizes)
     kinds = (jax.sharding.AxisType.Auto,) * len(sizes)
@@ -51,6 +52,7 @@ _RECORDS: dict[str, Callable[..., Any]] = {
     "RaggedDotDimensionNumbers": lax.RaggedDotDimensionNumbers,
     "ScatterDimensionNumbers": lax.ScatterDimensionNumbers,
     "_LinearSolveTuple": _fields("matvec", "vecmat", "solve", "transpose_solve"),
+    "array": list,
     "dtype": dtype_named,
     "frozenset": frozenset,
     "set": frozenset,

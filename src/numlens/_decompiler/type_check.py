@@ -1,0 +1,199 @@
+"""Checking the types that a printed jaxpr declares, which nothing has vouched for.
+
+Simplifying trusts types, so a wrong one could change a result. Each distinct operation is written
+in its plain spelling and traced, and what JAX then infers must be what the text says.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from importlib import import_module
+from typing import Any
+
+import jax
+
+from numlens._decompiler.emit.module import Module
+from numlens._decompiler.emit.options import Options
+from numlens._decompiler.read.dtypes import is_available
+from numlens._decompiler.read.text.builder import blaming
+from numlens._decompiler.read.text.pasted import Malformed, Place
+from numlens._decompiler.read.types import abstract, type_of
+from numlens._decompiler.syntax import Need
+from numlens._ir import Atom, Graph, Operation, Type, Value, all_operations, frozen, subgraphs
+
+Axes = tuple[tuple[str, int], ...]  # The mesh axes in scope, with their sizes.
+
+
+def check_types(graph: Graph) -> None:
+    """Raise ``Malformed`` at the first operation whose types do not fit, or ``Unsupported``."""
+    _Checker().visit(graph, ())
+
+
+class _Checker:
+    def __init__(self) -> None:
+        self._seen: set[Hashable] = set()
+
+    def visit(self, graph: Graph, axes: Axes) -> None:
+        if (graph, axes) in self._seen:
+            return
+        self._seen.add((graph, axes))
+        for op in graph.operations:
+            inner = axes + op.params["mesh"].shape_tuple if op.primitive == "shard_map" else axes
+            for body in subgraphs(op):
+                self.visit(body, tuple(dict(inner).items()))
+            if op.origin is None:  # It was made here, not read.
+                continue
+            with blaming(Place(op.origin.line, (op.origin.span.offset or 0) + 1), op.primitive):
+                key = op.primitive, _types(op.inputs), _types(op.outputs), frozen(op.params), axes
+                if key not in self._seen:
+                    self._seen.add(key)
+                    _RULES.get(op.primitive, _retrace)(op, axes)
+
+
+def _types(atoms: Iterable[Atom]) -> tuple[Type, ...]:
+    return tuple([atom.type for atom in atoms])
+
+
+def _agree(what: str, found: Iterable[Type], wanted: Iterable[Type]) -> None:
+    first, second = ([(t.dtype, t.shape, t.kind) for t in types] for types in (found, wanted))
+    if first != second:
+        shown = [
+            ", ".join(str(Type(dtype, shape, kind=kind)) for dtype, shape, kind in types[:8])
+            or "none"
+            for types in (first, second)
+        ]
+        raise Malformed(f"{what} should be {shown[1]}, not {shown[0]}.")
+
+
+def _passes(op: Operation, graph: Graph, inputs: Iterable[Type], outputs: Iterable[Type]) -> None:
+    _agree(f"the operands of {op.primitive}", inputs, _types(graph.inputs))
+    _agree(f"the results of {op.primitive}", outputs, _types(graph.outputs))
+
+
+def _call(op: Operation, axes: Axes) -> None:
+    _passes(op, op.params["graph"], _types(op.inputs), _types(op.outputs))
+
+
+def _cond(op: Operation, axes: Axes) -> None:
+    index, *operands = _types(op.inputs)
+    if index.shape or index.family != "int" or not op.params["branches"]:
+        raise Malformed(f"cond needs branches, and an index of type i32[], not {index}.")
+    for branch in op.params["branches"]:
+        _passes(op, branch, operands, _types(op.outputs))
+
+
+def _while(op: Operation, axes: Axes) -> None:
+    types, test = _types(op.inputs), op.params["cond"]
+    first = op.params["cond_nconsts"]
+    carries = types[first + op.params["body_nconsts"] :]
+    _agree("the results of while", _types(op.outputs), carries)
+    _passes(op, op.params["body"], types[first:], carries)
+    _agree("the operands of its test", types[:first] + carries, _types(test.inputs))
+    shape = test.outputs[0].type.shape
+    if [atom.type.family for atom in test.outputs] != ["bool"] or any(
+        carry.shape[: len(shape)] != shape for carry in carries
+    ):
+        raise Malformed("the test of while should give one bool[].")
+
+
+def _scan(op: Operation, axes: Axes) -> None:
+    body, consts, count = (op.params[key] for key in ("graph", "num_consts", "num_carry"))
+    if consts < 0 or not isinstance(op.params["reverse"], bool) or op.params["unroll"] < 0:
+        raise ValueError("its parameters do not fit its body")
+
+    def stacked(atoms: Sequence[Atom], start: int) -> list[Type]:
+        length, types = op.params["length"], _types(atoms)
+        return [*types[:start], *(t._replace(shape=(length, *t.shape)) for t in types[start:])]
+
+    _agree("the operands of scan", _types(op.inputs), stacked(body.inputs, consts + count))
+    _agree("the results of scan", _types(op.outputs), stacked(body.outputs, count))
+    _agree("the carries", _types(op.outputs[:count]), _types(op.inputs[consts : consts + count]))
+
+
+def _shard_map(op: Operation, axes: Axes) -> None:
+    mesh = op.params["mesh"]
+
+    def blocks(atoms: Sequence[Atom], specs: Sequence[Any]) -> Iterable[Type]:
+        for atom, spec in zip(atoms, specs, strict=True):
+            shape = list(atom.type.shape)
+            for axis, names in enumerate(spec):
+                listed = names if isinstance(names, tuple) else [names] * (names is not None)
+                shape[axis], left = divmod(shape[axis], math.prod(mesh.shape[n] for n in listed))
+                if left != 0:
+                    raise ValueError(f"{atom.type} does not divide as {spec}")
+            yield atom.type._replace(shape=tuple(shape))
+
+    given = blocks(op.inputs, op.params["in_specs"]), blocks(op.outputs, op.params["out_specs"])
+    _passes(op, op.params["graph"], *given)
+    if not axes and mesh.size <= jax.device_count():
+        _retrace(op, axes)  # Only JAX can tell whether the values vary as the casts say.
+
+
+def _identity(op: Operation, axes: Axes) -> None:
+    _agree(f"the results of {op.primitive}", _types(op.outputs), _types(op.inputs))
+
+
+def _with_kind(kind: Any) -> Callable[[Operation, Axes], None]:
+    def rule(op: Operation, axes: Axes) -> None:
+        (operand,) = _types(op.inputs)
+        if operand.kind == kind:
+            raise Malformed(f"{op.primitive} cannot take {operand}.")
+        _agree(f"the result of {op.primitive}", _types(op.outputs), [operand._replace(kind=kind)])
+
+    return rule
+
+
+def _retrace(op: Operation, axes: Axes) -> None:
+    used = op.params.get("axis_name", op.params.get("axes", ()))
+    names = {name for name in (used if isinstance(used, tuple) else [used]) if type(name) is str}
+    if not names <= dict(axes).keys() and ("axis_name" in op.params or op.primitive[0] == "p"):
+        return  # The text is the body of a pmap, whose size it does not give.
+    inputs = [Value(atom.type) for atom in op.inputs]
+    outputs = [Value(value.type) for value in op.outputs]
+    alone = Operation(op.primitive, list(inputs), outputs, op.params, op.origin)
+    graph = Graph(inputs, [alone], list(outputs))
+    types = [atom.type for each in all_operations(graph) for atom in (*each.inputs, *each.outputs)]
+    wide = not all(is_available(type_.dtype) for type_ in types)
+    with (
+        jax.enable_x64(wide or jax.config.jax_enable_x64),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        traced = jax.make_jaxpr(_compiled(graph), axis_env=axes)(*map(abstract, _types(inputs)))
+    _agree(f"the results of {op.primitive}", _types(outputs), map(type_of, traced.out_avals))
+
+
+def _compiled(graph: Graph) -> Any:
+    """All of this source came through the checked constructors, so running it is safe."""
+    module = Module(Options(literal=True))
+    name = module.names.claim("operation")
+    main = module.render(module.flat(graph, graph.outputs), name)
+    constants = [f"{key} = {module.text(code)}" for key, code in module.constants.inline]
+    lines = [*constants, *(line for lines in module.definitions for line in lines), *main]
+    namespace = {need.text: _meaning(need, module) for need in module.needs}
+    exec("\n".join(lines), namespace)
+    return namespace[name]
+
+
+def _meaning(need: Need, module: Module) -> Any:
+    if need.kind == "dimension":
+        name, scope = need.source
+        return jax.export.symbolic_shape(name, scope=scope)[0]
+    if need.kind == "local":
+        return module.keywords[need.text]
+    home, _, name = need.source.partition(":")
+    return getattr(__import__(home, fromlist=[name]), name) if name else import_module(home)
+
+
+_RULES: dict[str, Callable[[Operation, Axes], None]] = {
+    **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2"), _call),
+    **dict.fromkeys(("device_put", "pvary", "sharding_constraint"), _identity),
+    "cond": _cond,
+    "empty_ref": lambda op, axes: _agree(
+        "its result", _types(op.outputs), [op.type._replace(kind="ref")]
+    ),
+    "freeze": _with_kind("array"),
+    "new_ref": _with_kind("ref"),
+    "scan": _scan,
+    "shard_map": _shard_map,
+    "while": _while,
+}
