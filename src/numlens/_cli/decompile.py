@@ -7,6 +7,7 @@ import click
 
 from numlens._cli.output import CLEAN, deliver, in_colour, note, output_option
 from numlens._cli.targets import SETTINGS, Request, quiet, resolve, target_options, use_x64
+from numlens._errors import NumlensError
 from numlens._extras import require
 from numlens._terminal import highlighted
 
@@ -66,11 +67,14 @@ def _decompiled(request: Request, options: dict[str, Any]) -> "Program":
 
 
 def _from_text(text: str, request: Request, options: dict[str, Any]) -> "Program":
-    from numlens._decompiler import decompile_jaxpr
     from numlens._decompiler.load.call import read_arguments
+    from numlens._decompiler.load.printed import decompile_printed
     from numlens._decompiler.load.values import Values
 
     if request.x64:
         use_x64()
-    consts, _ = read_arguments(None, request.words, request.args_from, (), Values(False, note))
-    return decompile_jaxpr(text, consts or None, **options)
+    given, named = read_arguments(None, request.words, request.args_from, (), Values(True, note))
+    if named or request.static:
+        raise NumlensError("a printed jaxpr has no named or static arguments. Leave them out.")
+    argnums = request.argnums if request.grad or request.argnums else None
+    return decompile_printed(text, given, argnums, **options)

@@ -3,7 +3,14 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from numlens._decompiler.simplify import arithmetic, contractions, folding, indexing, layout
+from numlens._decompiler.simplify import (
+    arithmetic,
+    contractions,
+    folding,
+    indexing,
+    layout,
+    varying,
+)
 from numlens._decompiler.simplify.builder import Builder, Rule
 from numlens._decompiler.simplify.dead_code import live_operations
 from numlens._decompiler.simplify.inlining import forwarded, should_inline
@@ -11,8 +18,8 @@ from numlens._decompiler.simplify.schedule import scheduled
 from numlens._ir import Atom, Graph, Operation, Value
 
 _RULES: dict[str, list[Rule]] = {}
-for _table in (folding.RULES, layout.RULES, arithmetic.RULES, contractions.RULES, indexing.RULES):
-    for _primitives, _rule in _table:
+for _family in (folding, layout, arithmetic, contractions, indexing, varying):
+    for _primitives, _rule in _family.RULES:
         for _primitive in _primitives:
             _RULES.setdefault(_primitive, []).append(_rule)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from numlens._decompiler.emit.comments import comment
 from numlens._decompiler.emit.describe import label
+from numlens._decompiler.emit.primitives.calls import call_of
 from numlens._decompiler.emit.primitives.registry import (
     spells,
 )
@@ -42,7 +43,9 @@ _TOO_DEEP = Derivative(failure=f"rules nest more than {_DEEPEST} deep")
 @spells("custom_jvp_call", "custom_vjp_call")
 def _custom_call(
     module: Module, op: Operation, graph: Graph, num_consts: int, rule: Rule | None = None
-) -> Code:
+) -> Code | Step:
+    if not any(value.type.inexact for value in op.outputs):  # There is nothing to differentiate.
+        return call_of(module, op, graph)
     key: Hashable = op.primitive, graph.name, num_consts, fingerprint(graph)
     if not graph.library:  # Two of the user's functions may differ in nothing but their rules.
         key = key, *map(fingerprint, rule().graphs if rule else ())

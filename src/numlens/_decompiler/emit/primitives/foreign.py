@@ -5,7 +5,7 @@ Each is written as a call of its owner's wrapper or, failing that, as its traced
 
 from __future__ import annotations
 
-from dataclasses import replace
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,21 +52,22 @@ def _foreign(module: Module, op: Operation, foreign: Foreign) -> Spelt:
         )
     graph = module.prepared(graph)
     comment = f"The traced implementation of {foreign.name}. It may differ under vmap."
-    if (foreign.owner, foreign.name) in _TRANSPARENT or not any(v.type.inexact for v in op.outputs):
-        return Step(packed(op.outputs), call_of(module, op, graph), comment)
+    if (foreign.owner, foreign.name) in _TRANSPARENT:
+        return call_of(module, op, graph)._replace(comment=comment)
     params = {"graph": graph, "num_consts": 0, "rule": foreign.rule}
-    as_custom = replace(op, primitive="custom_jvp_call", params=params, outputs=[])
-    as_custom.outputs = op.outputs
-    code = SPELLINGS["custom_jvp_call"](module, as_custom, **params)
-    assert isinstance(code, Code)
-    return Step(packed(op.outputs), code, comment)
+    as_custom = copy(op)
+    as_custom.primitive, as_custom.params = "custom_jvp_call", params
+    spelt = SPELLINGS["custom_jvp_call"](module, as_custom, **params)
+    assert not isinstance(spelt, list)
+    step = spelt if isinstance(spelt, Step) else Step(packed(op.outputs), spelt)
+    return step._replace(comment=comment)
 
 
 @spells(*_HOOKS)
 def _hook(module: Module, op: Operation, /, **params: Any) -> Step:
     key, comment = _HOOKS[op.primitive]
     graph: Graph = params[key]
-    return Step(packed(op.outputs), call_of(module, op, graph), comment)
+    return call_of(module, op, graph)._replace(comment=comment)
 
 
 @spells("unvmap_all", "unvmap_any", "unvmap_max", "nontraceable")

@@ -241,7 +241,7 @@ class Builder:
             key = parameter.key
             if key in params:
                 raise Malformed(f"the parameter {key} is given twice.", parameter.place)
-            jaxprs = self._structure.held(parameter)
+            jaxprs = self._structure.held.get(parameter.place)
             if jaxprs is None:
                 params[key] = self._values.read(key, parameter.text)
                 continue

@@ -9,7 +9,10 @@ from numlens._ir import Atom, Graph, Value
 LOSSES = {
     "types": "The text has no types, so its inputs are taken to be f32[].",
     "constants": "The text leaves out the data of {constants}, so {parameters}.",
-    "rules": "The text leaves out custom derivative rules.",
+    "rules": (
+        "The text leaves out custom derivative rules. JAX's own functions have theirs again, and "
+        "any other raises when it is differentiated."
+    ),
     "random": (
         "The text does not record jax_threefry_partitionable, which changes random values. "
         "It was False by default before JAX 0.5.0, and is True since."

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec
 
 from numlens._decompiler.read.text.draft import Draft
 from numlens._decompiler.read.text.parser import TOO_DEEP
-from numlens._decompiler.read.text.pasted import Malformed
+from numlens._decompiler.read.text.pasted import Malformed, Place
 from numlens._decompiler.read.text.tree import (
     MAX_DEPTH,
     Document,
@@ -31,48 +31,35 @@ class Structure:
     """Which jaxprs each jaxpr holds, and which left-out constants it uses at any depth."""
 
     def __init__(self, document: Document) -> None:
-        self._hoisted = document.hoisted
+        self.held: dict[Place, list[Lambda | None]] = {}  # By the place of the parameter.
         self._holes: dict[Lambda, tuple[Word, ...]] = {}
         self._extent: dict[Lambda, tuple[int, int]] = {}  # Its depth, and its equations in all.
-        self._visit(document.main, 0)
+        self._visit(document.main, {}, 0)
         own = document.main.constants
         others = set(self._holes[document.main]) - set(own)
         self.holes = (*own, *sorted(others, key=lambda word: (word.text == ELIDED, word.place)))
-
-    def held(self, parameter: Parameter) -> list[Lambda | None] | None:
-        """The jaxprs in a parameter, or None if it is not a kind that holds them."""
-        if not parameter.key.endswith(("jaxpr", "jaxprs", "branches")):
-            return None
-        if parameter.text in self._hoisted:
-            return [self._hoisted[parameter.text]]
-        found: list[Lambda | None] = []
-        for piece in parameter.pieces or [parameter.text]:
-            if isinstance(piece, Lambda):
-                found.append(piece)
-                continue
-            for name in re.findall(r"[^\s(),]+", re.sub(r"_LinearSolveTuple|\w+=", " ", piece)):
-                if name != "None" and name not in self._hoisted:
-                    problem = f"no jaxpr is called {name[:40]}. Paste the `let` lines above it too."
-                    raise Malformed(problem, parameter.place)
-                found.append(self._hoisted.get(name))
-        return found
 
     def needs(self, jaxprs: Sequence[Lambda | None]) -> tuple[Word, ...]:
         found = (hole for jaxpr in jaxprs if jaxpr for hole in self._holes[jaxpr])
         return tuple(dict.fromkeys(found))
 
-    def _inner(self, equation: Equation) -> Iterator[Lambda]:
+    def _inner(self, equation: Equation, hoisted: dict[str, Lambda]) -> Iterator[Lambda]:
         for parameter in equation.parameters:
-            for jaxpr in filter(None, self.held(parameter) or ()):
+            if (held := _held(parameter, hoisted)) is not None:
+                self.held[parameter.place] = held
+            for jaxpr in filter(None, held or ()):
                 if parameter.key == "solve_jaxpr":  # Its constants are among the operands.
                     jaxpr.inputs, jaxpr.constants = jaxpr.constants + jaxpr.inputs, []
                 yield jaxpr
 
-    def _visit(self, jaxpr: Lambda, level: int) -> None:
+    def _visit(self, jaxpr: Lambda, hoisted: dict[str, Lambda], level: int) -> None:
         if level <= MAX_DEPTH and jaxpr not in self._holes:
-            inner = [each for equation in jaxpr.equations for each in self._inner(equation)]
+            hoisted = jaxpr.hoisted or hoisted
+            inner = [
+                each for equation in jaxpr.equations for each in self._inner(equation, hoisted)
+            ]
             for each in inner:
-                self._visit(each, level + 1)
+                self._visit(each, hoisted, level + 1)
             words = [word for e in jaxpr.equations for word in e.operands] + jaxpr.outputs
             elided = [word for word in words if word.text == ELIDED]
             self._holes[jaxpr] = (*jaxpr.constants, *elided, *self.needs(inner))
@@ -87,6 +74,25 @@ class Structure:
                 "Decompile an inner part alone.",
                 jaxpr.place,
             )
+
+
+def _held(parameter: Parameter, hoisted: dict[str, Lambda]) -> list[Lambda | None] | None:
+    """The jaxprs in a parameter, or None if it is not a kind that holds them."""
+    if not parameter.key.endswith(("jaxpr", "jaxprs", "branches")):
+        return None
+    if parameter.text in hoisted:
+        return [hoisted[parameter.text]]
+    found: list[Lambda | None] = []
+    for piece in parameter.pieces or [parameter.text]:
+        if isinstance(piece, Lambda):
+            found.append(piece)
+            continue
+        for name in re.findall(r"[^\s(),]+", re.sub(r"_LinearSolveTuple|\w+=", " ", piece)):
+            if name != "None" and name not in hoisted:
+                problem = f"no jaxpr is called {name[:40]}. Paste the `let` lines above it too."
+                raise Malformed(problem, parameter.place)
+            found.append(hoisted.get(name))
+    return found
 
 
 def given_constant(value: Any, type_: Type, number: int) -> Constant:

@@ -22,9 +22,9 @@ _COMPARISONS = frozenset("eq eq_to ge gt is_finite le le_to lt lt_to ne".split()
 _ELEMENTWISE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp copy cos cosh
     cummax cummin cumprod cumsum digamma div erf erf_inv erfc exp exp2 expm1 floor integer_pow
-    lgamma log log1p log2 logistic max min mul name neg not one_minus_square or pow rem rev round rsqrt
-    select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt square
-    stop_gradient sub tan tanh xor""".split()  # noqa: SIM905
+    lgamma log log1p log2 logistic max min mul name neg not one_minus_square or pow rem rev
+    round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh
+    sqrt square stop_gradient sub tan tanh xor""".split()  # noqa: SIM905
 )
 # Their operand's dtype cannot be told from their result's.
 _CONVERSIONS = (

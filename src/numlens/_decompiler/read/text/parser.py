@@ -44,29 +44,31 @@ class _Group(NamedTuple):
 
 
 def parse(text: str) -> Document:
-    backward_lines: set[int] = set()
     parser = _parser().parse_interactive(text)
-    depth, last = 0, None
+    depth, hoisting, last = 0, False, None
     try:
         for last in parser.iter_parse():
-            if last.type in _OPENERS:
-                depth += 1
-                if depth > _MAX_BRACKETS:
-                    raise Malformed(TOO_DEEP, _place(last))
-            elif last.type in _CLOSERS:
-                depth -= 1
-        hoisted, main, rest = parser.feed_eof(last)
+            depth += (last.type in _OPENERS) - (last.type in _CLOSERS)
+            if depth > _MAX_BRACKETS:
+                raise Malformed(TOO_DEEP, _place(last))
+            if not depth and last.type == "_CLOSE_BRACE" and not hoisting:
+                parser.feed_token(last)  # Whatever follows the main jaxpr is not read.
+                break
+            hoisting = hoisting if depth else last.type == "HOIST"
+        main = parser.feed_eof(last)
     except UnexpectedInput as error:
         raise _unexpected(error, text, set(parser.choices())) from None
-    if "transpose(" in text:
-        lines = enumerate(text.split("\n"), 1)
-        # The name stack stands beside its equation or, after a source line, below it.
-        backward_lines = {
-            number - line.lstrip().startswith("#")
-            for number, line in lines
-            if "transpose(" in line.partition("# [")[2]
-        }
-    return Document(main, hoisted, rest, backward_lines)
+    assert last is not None
+    return Document(main, text[last.end_pos :], _backward_lines(text))
+
+
+def _backward_lines(text: str) -> set[int]:
+    """A comment with the name stack stands beside its equation or, after a source line, below."""
+    return {
+        number - line.lstrip().startswith("#")
+        for number, line in enumerate(text.split("\n"), 1)
+        if "transpose(" in line.partition("# [")[2]
+    }
 
 
 def _unexpected(error: UnexpectedInput, text: str, allowed: set[str]) -> Malformed:
@@ -86,7 +88,7 @@ def _unexpected(error: UnexpectedInput, text: str, allowed: set[str]) -> Malform
 @cache
 def _parser() -> Lark:
     grammar = resources.files(__package__).joinpath("jaxpr.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", transformer=_Tree())
+    return Lark(grammar, start="jaxpr", parser="lalr", transformer=_Tree())
 
 
 def _place(token: Token) -> Place:
@@ -111,18 +113,17 @@ def _flat(terms: list[Any]) -> list[Token | Lambda]:
 class _Tree(Transformer[Token, Any]):
     """One method for each rule of the grammar. The parser calls them as it goes."""
 
-    def start(self, parts: list[Any]) -> tuple[dict[str, Lambda], Lambda, str]:
-        rest = parts.pop() if isinstance(parts[-1], Token) else ""
-        hoisted: dict[str, Lambda] = {}
-        for name, definition in parts[:-1]:
-            if hoisted.setdefault(name, definition) is not definition:
+    def jaxpr(self, parts: list[Any]) -> Lambda:
+        main: Lambda = parts.pop()
+        for name, definition in parts:
+            if main.hoisted.setdefault(name, definition) is not definition:
                 raise Malformed(f"the jaxpr {name} is defined twice.", definition.place)
-        return hoisted, parts[-1], str(rest)
+        return main
 
     def hoisted(self, parts: list[Any]) -> tuple[str, Lambda]:
-        return " ".join(parts[0].split()[1:-1]), self.jaxpr(parts[1:])
+        return " ".join(parts[0].split()[1:-1]), parts[1]
 
-    def jaxpr(self, parts: list[Any]) -> Lambda:
+    def definition(self, parts: list[Any]) -> Lambda:
         opening, constants, inputs, items, outputs = parts
         return Lambda(
             _place(opening), constants, inputs, divide(items, constants + inputs), outputs
@@ -131,7 +132,7 @@ class _Tree(Transformer[Token, Any]):
     def words(self, tokens: list[Token]) -> list[Word]:
         return list(map(_word, tokens))
 
-    main, results = jaxpr, words
+    results = words
 
     def body(self, items: list[Any]) -> list[Word | Equation]:
         return [_word(item) if isinstance(item, Token) else item for item in items]

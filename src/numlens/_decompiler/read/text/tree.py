@@ -44,11 +44,11 @@ class Lambda:
     inputs: list[Word]
     equations: list[Equation]
     outputs: list[Word]
+    hoisted: dict[str, Lambda] = field(default_factory=dict)  # The `let` lines before it.
 
 
 @dataclass
 class Document:
     main: Lambda
-    hoisted: dict[str, Lambda]
     rest: str  # The text after the jaxpr.
     backward_lines: set[int]  # Lines whose comment says that an equation is in a backward pass.

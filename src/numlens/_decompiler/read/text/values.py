@@ -71,7 +71,7 @@ _ENUMS: dict[str, Any] = {
     )
     for name in names.split()
     if hasattr(home, name)
-}
+} | {"MemorySpace": jax.memory.Space}
 # Enumerations that print as a bare number or a bare name.
 _BARE_ENUMS = {
     "algorithm": lax.RandomAlgorithm,

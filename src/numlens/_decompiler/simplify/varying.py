@@ -1,0 +1,22 @@
+"""Leaving out the casts that JAX inserts by itself under ``shard_map``."""
+
+from numlens._decompiler.simplify.builder import Builder, made_by
+from numlens._ir import Atom, Operation, Value
+
+# Each casts its operands to vary along every axis that one of them does.
+_MIXING = """add and atan2 concatenate conv_general_dilated div dot_general eq ge gt le lt max min
+    mul ne or pow rem select_n sub xor"""
+
+
+def _uncast(builder: Builder, op: Operation) -> Atom | None:
+    casts = [made_by(atom, "pvary") for atom in op.inputs]
+    if not any(casts):
+        return None
+    pairs = zip(op.inputs, casts, strict=True)
+    if not any(cast is None and isinstance(atom, Value) for atom, cast in pairs):
+        return None
+    inputs = [cast.inputs[0] if cast else atom for atom, cast in zip(op.inputs, casts, strict=True)]
+    return builder.add(op.primitive, inputs, op.type, **op.params)
+
+
+RULES = ((tuple(_MIXING.split()), _uncast),)
