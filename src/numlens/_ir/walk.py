@@ -30,7 +30,7 @@ def all_operations(graph: Graph) -> Iterator[Operation]:
 
 
 def fingerprint(graph: Graph) -> Hashable:
-    """Equal for graphs that compute alike, whatever their names, weak types and derivative rules."""
+    """Equal for graphs that compute alike, whatever their names, weak types and custom rules."""
     places: dict[Value, int] = {value: place for place, value in enumerate(graph.inputs)}
 
     def refer(atom: Atom) -> Hashable:

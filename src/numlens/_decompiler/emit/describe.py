@@ -152,7 +152,11 @@ def element_of(name: str) -> str:
     """A name for one slice of the array called ``name``."""
     if name.startswith("stacked_"):
         return name.removeprefix("stacked_")
-    plural = len(name) > 3 and name.endswith("s") and not name.endswith(("ss", "us", "is", "ices"))
+    plural = (
+        len(name) > 3
+        and name.endswith("s")
+        and not name.endswith(("ss", "us", "is", "rices", "dices"))
+    )
     return name[:-1] if plural and name != "inputs" else f"{name}_t"
 
 
@@ -179,6 +183,8 @@ def _describe(value: Value, op: Operation, known: Mapping[Atom, str], depth: int
             return _FILLS.get(source.data.item(), "filled")
         if (test := made_by(source, "eq")) and all(map(_is_count, test.inputs)):
             return "identity"
+        if not depth and value.type.shape == (*source.type.shape, 1) and len(value.type.shape) == 2:
+            return f"{label(source, known, 1)}_column"
         anonymous = isinstance(source, Value) and not source.name and source not in known
         if (depth or anonymous) and not _ends_long_run(source):
             return label(source, known, depth)
@@ -196,6 +202,8 @@ def _describe(value: Value, op: Operation, known: Mapping[Atom, str], depth: int
         pattern = pattern if primitive == "reduce_sum" else fallback
     elif primitive == "div" and op.callee in ("mean", "_mean") and not op.backward:
         return "mean"
+    elif primitive == "sub" and (statistic := _statistic_of(*operands)):
+        pattern, fallback = f"{statistic}_{{0}}", statistic
     elif len(operands) == 2 and operands[0] is operands[1]:
         pattern = {"mul": _POWERS[2], "ne": "is_nan"}.get(primitive, pattern)
     elif primitive in _WITH_CONSTANT:
@@ -217,6 +225,18 @@ def _describe(value: Value, op: Operation, known: Mapping[Atom, str], depth: int
     compound = len(places) > 1 and any(part.count("_") > part.startswith("d_") for part in labels)
     vague = "constant" in labels or (fallback in _VAGUE and not _VAGUE.isdisjoint(labels))
     return fallback if len(name) > _LONGEST or compound or vague else name
+
+
+def _statistic_of(array: Atom, subtracted: Atom) -> str | None:
+    """What taking its own maximum or mean from an array makes it."""
+    for _ in range(_DEEPEST + 1):
+        step = made_by(subtracted, *_TRANSPARENT, "div", "reduce_max", "reduce_sum")
+        if step is None:
+            return None
+        subtracted = step.inputs[0]
+        if subtracted is array:
+            return {"reduce_max": "shifted", "reduce_sum": "centred"}.get(step.primitive)
+    return None
 
 
 def _is_count(atom: Atom) -> bool:

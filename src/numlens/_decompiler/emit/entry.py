@@ -69,7 +69,7 @@ class Entry:
         ]
 
     def _bind(self, scope: Scope) -> None:
-        """A parameter that is one array is a variable like any other, and its name may be reused."""
+        """A parameter that is one array is a variable like any other: its name may be reused."""
         signature = self._signature
         whole = {leaf.text: leaf.value for leaf in signature.leaves if leaf.text == leaf.parameter}
         for name in filter(None, (*signature.positional, *signature.keyword, signature.rest)):
@@ -80,25 +80,22 @@ class Entry:
         for leaf in signature.leaves:
             scope.texts[leaf.value], scope.labels[leaf.value] = leaf.text, leaf.label
 
-    def _conversions(self, scope: Scope) -> Iterator[str]:
+    def _conversions(self, scope: Scope) -> list[str]:
         """Make JAX arrays of the arguments that would bring Python's or NumPy's arithmetic."""
         hosts = {leaf.value: leaf for leaf in self._signature.leaves if leaf.on_host}
-        if self._jitted or not hosts:
-            return
-        exposed = _exposed(scope, self._graph, set(hosts))
-        mixed = {text.partition("[")[0].partition(".")[0] for text, _ in self._signature.fixed}
-        for name in dict.fromkeys(
-            leaf.parameter for leaf in hosts.values() if leaf.value in exposed
-        ):
-            if name in mixed:  # Only its traced leaves may be converted.
-                for leaf in hosts.values():
-                    if leaf.parameter == name and leaf.value in exposed:
-                        converted = scope.text(call("jnp.asarray", leaf.value))
-                        yield f"{scope.name(leaf.value, wanted=leaf.label)} = {converted}"
-            elif any(leaf.text == name for leaf in hosts.values()):
-                yield f"{name} = {scope.text(call('jnp.asarray', named(name)))}"
-            else:
-                yield f"{name} = {scope.text(call('jax.tree.map', dotted('jnp.asarray'), named(name)))}"
+        exposed = _exposed(scope, self._graph, set(hosts)) if hosts and not self._jitted else set()
+        statements = {}
+        for value, leaf in hosts.items():
+            if value not in exposed:
+                continue
+            target, code = leaf.parameter, call("jnp.asarray", value)
+            if leaf.parameter in self._signature.mixed:
+                code = Code((scope.text(code),))
+                target = scope.name(value, wanted=leaf.label)
+            elif leaf.text != leaf.parameter:
+                code = call("jax.tree.map", dotted("jnp.asarray"), named(target))
+            statements[target] = f"{target} = {scope.text(code)}"
+        return list(statements.values())
 
     def _size_statements(self, scope: Scope) -> list[str]:
         needed = {need for need in self._module.needs if need.kind == "dimension"}

@@ -32,6 +32,7 @@ class Names:
         self._record = set() if record is None else record
         self._held_until: dict[str, int] = {}
         self._counts: dict[str, int] = {}
+        self._parameters: set[str] = set()
 
     def __contains__(self, name: object) -> bool:
         return name in self._held_until
@@ -39,12 +40,14 @@ class Names:
     def claim(self, wanted: str, now: int = -1, until: int = FOREVER) -> str:
         """A name like ``wanted``, held from statement ``now`` to statement ``until``."""
         base = name = sanitised(wanted)
-        if not self._is_free(name, now) and len(base) <= 2:
-            name = f"next_{base}"  # `x_2` would say nothing.
+        if not self._is_free(name, now) and (len(base) <= 2 or base in self._parameters):
+            name = f"new_{base}" if now >= 0 else f"other_{base}" if len(base) <= 2 else base
         while not self._is_free(name, now):
             self._counts[base] = self._counts.get(base, 1) + 1
             name = f"{base.rstrip('_')}_{self._counts[base]}"
         self.hold(name, until)
+        if now < 0:
+            self._parameters.add(name)
         return name
 
     def hold(self, name: str, until: int = FOREVER) -> None:

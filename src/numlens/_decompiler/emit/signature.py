@@ -42,6 +42,8 @@ class Signature:
     leaves: list[Leaf] = field(default_factory=list)
     fixed: list[tuple[str, str | None]] = field(default_factory=list)  # Static leaves, and values.
 
+    mixed: set[str] = field(default_factory=set)  # Parameters that hold some static leaves.
+
     def text(self, extra_keywords: Sequence[str]) -> str:
         parts = [f"{n}={self.defaults[n]}" if n in self.defaults else n for n in self.positional]
         keywords = [f"{n}={self.defaults[n]}" if n in self.defaults else n for n in self.keyword]
@@ -102,6 +104,7 @@ def tree_signature(
                     Leaf(next(values), name, text, argument.name, keys, on_host)
                 )
             else:
+                signature.mixed.add(name)
                 signature.fixed.append((text, _literal(module, leaf)))
     _keep_trailing_defaults(signature)
     _label(signature.leaves)

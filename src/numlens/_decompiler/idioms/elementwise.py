@@ -10,7 +10,7 @@ from typing import Any
 from numlens._decompiler.idioms.confirm import Retracer
 from numlens._decompiler.idioms.operands import implicit, plain
 from numlens._decompiler.syntax import Code, as_array, attribute, binary, call, method, unary
-from numlens._ir import Atom, Constant, Operation, frozen
+from numlens._ir import Atom, Constant, Operation, Value, frozen
 
 Form = Callable[[Operation, Sequence[Any]], Code]
 
@@ -94,7 +94,7 @@ class Elementwise:
             return None
         if op.primitive == "ne" and op.inputs[0] is op.inputs[1] and op.inputs[0].type.inexact:
             forms = [lambda op, _: call("jnp.isnan", op.inputs[0])]
-        sources = [implicit(atom) for atom in op.inputs]
+        sources = [_source(op, atom) for atom in op.inputs]
         signature = (
             op.primitive,
             op.type[:3],
@@ -124,3 +124,16 @@ def _signature(op: Operation, atom: Atom, source: Atom) -> Hashable:
         fits = atom.type.inexact or atom.type.family == "other" or abs(int(atom.data)) < 2**31
         return atom.type[:3], frozen(atom) if op.primitive == "pow" else fits
     return atom.type[:3], source.type[:3]
+
+
+def _source(op: Operation, atom: Atom) -> Atom:
+    """Compiled together, ``mask * x`` becomes a choice, and gives 0 where ``0.0 * x`` is NaN.
+
+    So a mask's conversion is left to the operator only if that is what the user wrote.
+    """
+    source = implicit(atom)
+    if op.primitive != "mul" or source.type.family != "bool":
+        return source
+    written = op.callee in ("_operator_mul", "_operator_rmul") and not op.backward
+    same_place = isinstance(atom, Value) and atom.producer and atom.producer.origin is op.origin
+    return source if written and same_place else atom

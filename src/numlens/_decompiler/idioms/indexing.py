@@ -6,7 +6,7 @@ from typing import Any
 from numlens._decompiler.idioms.operands import implicit, number, plain, through, trimmed
 from numlens._decompiler.simplify.builder import made_by
 from numlens._decompiler.simplify.indexing import SCATTERS
-from numlens._decompiler.simplify.layout import unstretched
+from numlens._decompiler.simplify.layout import unstretched, without_ones
 from numlens._decompiler.syntax import Code, attribute, call, index, method
 from numlens._ir import Atom, Operation
 
@@ -94,28 +94,29 @@ def _dynamic(op: Operation) -> Iterator[Code]:
 def _columns(indices: Atom, wrapped: bool) -> list[Any]:
     """The index along each indexed axis: a number, an atom or code."""
     *batch, count = indices.type.shape
+    if count == 1:
+        return [_column(indices, wrapped)]
     joined = made_by(indices, "concatenate")
-    if count != 1 and not (
-        joined and len(joined.inputs) == count and joined.params["dimension"] == len(batch)
-    ):
-        return [index(indices, ..., place) for place in range(count)]
-    columns = []
-    for column in joined.inputs if joined and count != 1 else [indices]:
-        aligned = unstretched(column)
-        source = through(aligned, "reshape")
-        shape, own = aligned.type.shape[:-1], source.type.shape
-        if number(source) is not None:
-            columns.append(number(source))
-        elif shape == (1,) * (len(shape) - len(own)) + own:
-            columns.append(_unwrapped(source) if wrapped else source)
-        elif own == (*shape, 1):
-            columns.append(index(source, ..., 0))
-        elif [size for size in shape if size != 1] == list(own):
-            keys = (_WHOLE if size != 1 else None for size in shape)
-            columns.append(index(source, *trimmed(list(keys))))
-        else:
-            columns.append(method(source, "reshape", shape))
-    return columns
+    if joined and len(joined.inputs) == count and joined.params["dimension"] == len(batch):
+        return [_column(column, wrapped) for column in joined.inputs]
+    return [index(indices, ..., place) for place in range(count)]
+
+
+def _column(column: Atom, wrapped: bool) -> Any:
+    aligned = unstretched(column)
+    source = through(aligned, "reshape")
+    shape, own = aligned.type.shape[:-1], source.type.shape
+    if number(source) is not None:
+        return number(source)
+    # Written out, a count is known to need no wrapping.
+    found = call("jnp.arange", *own) if wrapped and made_by(source, "iota") else source
+    if shape == (1,) * (len(shape) - len(own)) + own:
+        return _unwrapped(source) if wrapped and found is source else found
+    if own == (*shape, 1):
+        return index(found, ..., 0)
+    if without_ones(shape) == own:
+        return index(found, *trimmed([_WHOLE if size != 1 else None for size in shape]))
+    return method(found, "reshape", shape)
 
 
 def _subscripts(

@@ -1,4 +1,4 @@
-"""``sum``, ``mean``, ``max`` and their kin, with ``keepdims`` and the conversions that they make."""
+"""``sum``, ``mean``, ``max`` and their kin, with ``keepdims`` and their conversions."""
 
 from collections.abc import Iterator
 from typing import Any

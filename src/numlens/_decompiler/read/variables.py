@@ -67,12 +67,12 @@ class _Naming:
                     self._leave(atom, operation.origin)
         claimed = set(self.left)
         for atom in self.graph.outputs:
-            if isinstance(atom, Value) and (op := atom.producer) and op.origin not in claimed:
+            if not isinstance(atom, Value) or not (op := atom.producer) or not op.origin:
+                continue
+            # Further results from one place are what differentiation saved.
+            if op.origin not in claimed or len(op.outputs) > 1:
                 self._leave(atom, None)
-                if op.origin and len(op.outputs) == 1:
-                    claimed.add(
-                        op.origin
-                    )  # Later results from there are saved for the backward pass.
+                claimed.add(op.origin)
         # In a higher derivative, one span has the cotangents of several passes.
         backward = [op.equation for op in self.graph.operations if op.backward]
         if backward and max(map(internals.derivative_order, (backward[0], backward[-1]))) <= 1:

@@ -1,0 +1,159 @@
+"""Random compositions of many operations, dtypes and shapes must come back bit for bit."""
+
+import random
+import warnings
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import numlens
+from tests.decompiler.checks import assert_same, assert_tidy
+
+DTYPES = ["float32"] * 4 + ["bfloat16", "float16", "int32", "int8", "uint32", "bool", "complex64"]
+SHAPES = [(), (1,), (3,), (4,), (3, 1), (1, 4), (3, 4), (4, 3), (2, 3, 4)]
+SCALARS = [0, 1, -1, 2, 3, 0.0, -0.0, 1.0, -1.0, 0.1, -2.5, 1e30, np.inf, True, np.float32(0.3)]
+EDGES = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0]
+
+
+def axis(rng, x):
+    return rng.randrange(-x.ndim, x.ndim)
+
+
+def some_axes(rng, x):
+    return rng.choice([None, axis(rng, x), tuple(n for n in range(x.ndim) if rng.random() < 0.5)])
+
+
+def key(rng, size):
+    start, stop = rng.choice([None, 0, 1, -2]), rng.choice([None, -1, 2, size])
+    return rng.choice([slice(start, stop, rng.choice([1, 1, 2, -1])), 0, -1, slice(None), None])
+
+
+def indices(y):
+    return jnp.nan_to_num(jnp.real(y).astype(jnp.float32) * 3).clip(-9, 9).astype(jnp.int32)
+
+
+def mode(rng):
+    return rng.choice([None, "clip", "fill"])
+
+
+UNARY = """abs negative sign floor ceil round exp log1p tanh sqrt square isnan isfinite real conj
+    logical_not invert ravel transpose flip cumsum sort argsort nan_to_num tril zeros_like"""
+BINARY = """add subtract multiply divide floor_divide remainder maximum minimum less equal arctan2
+    greater_equal bitwise_and bitwise_xor left_shift right_shift logical_or logaddexp"""
+STEPS = [
+    *[lambda r, x, y, f=getattr(jnp, name): f(x) for name in UNARY.split()],
+    *[lambda r, x, y, f=getattr(jnp, name): f(x, y) for name in BINARY.split()],
+    *[lambda r, x, y, f=getattr(jnp, name): f(x, r.choice(SCALARS)) for name in BINARY.split()],
+    *[lambda r, x, y, f=getattr(jnp, name): f(r.choice(SCALARS), x) for name in BINARY.split()[:6]],
+    *[
+        lambda r, x, y, f=getattr(jnp, name): f(x, some_axes(r, x), keepdims=r.random() < 0.5)
+        for name in ("sum", "mean", "max", "min", "prod", "any", "all", "var")
+    ],
+    lambda r, x, y: x.argmax(axis(r, x)),
+    lambda r, x, y: x.astype(r.choice(DTYPES)),
+    lambda r, x, y: x ** r.choice([2, 3, -1, 0.5, 2.0]),
+    lambda r, x, y: x[tuple(key(r, size) for size in x.shape)],
+    lambda r, x, y: x.at[tuple(key(r, size) for size in x.shape)].set(r.choice([0, 1])),
+    lambda r, x, y: x[indices(y)],
+    lambda r, x, y: x[..., indices(y)],
+    lambda r, x, y: x.at[indices(y), indices(y)].get(mode=mode(r)),
+    lambda r, x, y: x.at[indices(y)].add(1, mode=mode(r)),
+    lambda r, x, y: x.at[:, indices(y)].max(x[0, 0], mode=mode(r)),
+    lambda r, x, y: jnp.take_along_axis(x, indices(x), axis(r, x), mode=mode(r)),
+    lambda r, x, y: jax.vmap(lambda row, i: row[i])(x, indices(x).reshape(len(x), -1)[:, 0]),
+    lambda r, x, y: lax.dynamic_slice_in_dim(x, indices(y).ravel()[0], 2),
+    lambda r, x, y: jnp.where(x > y, x, r.choice([y, *SCALARS])),
+    lambda r, x, y: jnp.where(x != 0, 1.0, r.choice([0.0, 2])),
+    lambda r, x, y: jnp.clip(x, r.choice([None, 0, -1]), 1),
+    lambda r, x, y: jnp.broadcast_to(x, (2, *x.shape)) * y,
+    lambda r, x, y: lax.broadcast_in_dim(x, (*x.shape, 4), range(x.ndim)) - y,
+    lambda r, x, y: jnp.full_like(x, r.choice(SCALARS[:10])) / y,
+    lambda r, x, y: x.reshape(r.choice([(-1, 1), (1, -1), (2, -1), (-1, 1, 3)])),
+    lambda r, x, y: jnp.moveaxis(x, 0, -1),
+    lambda r, x, y: jnp.stack([x, y], axis(r, x)),
+    lambda r, x, y: jnp.concatenate([x, y, x], axis(r, x)),
+    lambda r, x, y: jnp.pad(x, (r.randrange(2), 1), constant_values=r.choice([0, 1])),
+    lambda r, x, y: jnp.roll(x, 1, axis(r, x)),
+    lambda r, x, y: jnp.outer(x, y),
+    lambda r, x, y: x + jnp.arange(x.shape[-1]),
+    lambda r, x, y: x * np.linspace(0, 1, x.shape[-1], dtype=np.float32),
+    lambda r, x, y: lax.div(x, y),
+    lambda r, x, y: lax.rem(x, y),
+    lambda r, x, y: jax.nn.softmax(x, axis(r, x)),
+    lambda r, x, y: jax.nn.relu(x),
+    lambda r, x, y: jax.nn.gelu(x),
+    lambda r, x, y: lax.stop_gradient(x),
+    lambda r, x, y: jax.jit(lambda a, b: a * b + a)(x, y),
+    lambda r, x, y: lax.cond(y.ravel()[0] > 0, lambda v: v + v, lambda v: v, x),
+    lambda r, x, y: lax.scan(lambda c, row: (jnp.maximum(c, row), c), x[0], x, reverse=True)[1],
+    lambda r, x, y: lax.fori_loop(0, 3, lambda i, v: v + v, x),
+]
+
+
+def array(rng, shape, dtype):
+    values = np.array([rng.gauss(0, 2) for _ in range(int(np.prod(shape)))]).reshape(shape)
+    if "float" in dtype and values.size > 1:
+        values.flat[rng.randrange(values.size)] = rng.choice(EDGES)
+    if dtype == "complex64":
+        return jnp.asarray(values + 1j * values.T.reshape(shape), dtype)
+    return jnp.asarray(abs(values) if dtype == "uint32" else values, jnp.float32).astype(dtype)
+
+
+def random_program(seed):
+    """A function and its arguments. Steps that JAX rejects for the types at hand are left out."""
+    rng = random.Random(seed)
+    args = [array(rng, rng.choice(SHAPES), rng.choice(DTYPES)) for _ in range(3)]
+    args.append(jnp.asarray(rng.choice([0.5, 2])))  # A weakly typed one.
+    types, plan = [jax.typeof(arg) for arg in args], []
+    while len(plan) < 8:
+        step, choices = rng.choice(STEPS), rng.random()
+        places = [max(rng.randrange(len(types)) for _ in range(2)), rng.randrange(len(types))]
+        try:
+            made = jax.eval_shape(
+                lambda x, y: step(random.Random(choices), x, y),  # noqa: B023
+                *(types[place] for place in places),
+            )
+        except (TypeError, ValueError, IndexError, OverflowError, NotImplementedError):
+            continue
+        if 0 < made.size <= 200:
+            types.append(made)
+            plan.append((step, choices, places))
+
+    def program(first, second, third, weak):
+        values = [first, second, third, weak]
+        for step, choices, places in plan:
+            values.append(step(random.Random(choices), *(values[place] for place in places)))
+        return values[-4:]
+
+    return program, args
+
+
+def check(seed):
+    with warnings.catch_warnings(action="ignore"):
+        function, args = random_program(seed)
+        jaxpr = jax.make_jaxpr(function)(*args)
+        # JAX compiles a few functions whole and leaves no trace of it, so either result is right.
+        references = zip(function(*args), jax.extend.core.jaxpr_as_fun(jaxpr)(*args), strict=True)
+        program = numlens.decompile(function, literal=seed % 5 == 0)(*args)
+        for (original, replayed), result in zip(references, program.function(*args), strict=True):
+            try:
+                assert_same(original, result)
+            except AssertionError as error:
+                error.add_note(program.source)
+                assert_same(lax.select(False, original, replayed), result)
+    assert_tidy(program.source)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_program_comes_back_exactly(seed):
+    check(seed)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("seed", range(40, 1000))
+def test_many_more_random_programs(seed):
+    check(seed)
