@@ -69,7 +69,12 @@ class Behaviour(NamedTuple):
     @property
     def conditions(self) -> list[str]:
         """All that must hold for it to apply, in words."""
-        arguments = [f"{name} {_in_words(test)}" for name, test in self.when.items()]
+        names: dict[str, list[str]] = {}  # Spellings call one argument by different names.
+        for name, test in self.when.items():
+            names.setdefault(name if isinstance(test, bool) else repr(test), []).append(name)
+        arguments = [
+            f"{' or '.join(group)} {_in_words(self.when[group[0]])}" for group in names.values()
+        ]
         return arguments + [NEEDS[need] for need in self.needs]
 
 

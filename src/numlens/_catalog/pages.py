@@ -48,14 +48,20 @@ def topics() -> list[str]:
     return [*rules(), *sorted({*operations(), *spellings, *(r.name for r in rules().values())})]
 
 
-def verdict(row: Behaviour) -> str:
+def verdict(row: Behaviour, with_conditions: bool = True) -> str:
     """What a range of releases does, in one clause."""
     if row.varies is None:
         return "not settled, so not reported"
     if not row.varies:
         return "does not vary, but " + _MODES[row.mode] if row.mode == "raises" else "safe"
-    conditions = " and ".join(row.conditions)
+    conditions = " and ".join(row.conditions) if with_conditions else ""
     return f"varies{f' if {conditions}' if conditions else ''}; {_MODES[row.mode]}"
+
+
+def shared_conditions(operation: Operation) -> str:
+    """Its conditions, where they are the same in every release."""
+    distinct = {" and ".join(row.conditions) for row in operation.history}
+    return distinct.pop() if len(distinct) == 1 else ""
 
 
 def where(operation: Operation) -> str:
@@ -99,8 +105,13 @@ def _ever_varies(operation: Operation) -> bool:
 
 def _operation_page(operation: Operation, colour: bool) -> Iterator[str]:
     yield paint(wrap(f"{operation.id} ({operation.code}) {operation.why}."), "bold", colour)
+    if shared := shared_conditions(operation):
+        yield wrap(f"This is the case in which {shared}.")
     rows = [
-        wrap(f"{verdict(row)} ({evidence(row)}). {row.note}", f"  {row.releases + ':':<14} ")
+        wrap(
+            f"{verdict(row, not shared)} ({evidence(row)}). {row.note}",
+            f"  {row.releases + ':':<14} ",
+        )
         for row in operation.history
     ]
     yield "\n".join([f"By PyTorch release, {where(operation)}:", *rows])
@@ -108,4 +119,4 @@ def _operation_page(operation: Operation, colour: bool) -> Iterator[str]:
         yield wrap(operation.note)
     if _ever_varies(operation) or operation.history[0].varies is None:
         yield paint("Cure:", "bold green", colour) + wrap(operation.cure, "Cure: ", "")[5:]
-    yield wrap(", ".join(operation.calls), "Spelt: ", "  ")
+    yield wrap(", ".join(operation.calls), "Called as: ", "  ")

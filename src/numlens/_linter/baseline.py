@@ -1,4 +1,4 @@
-"""The baseline: findings that a project has accepted for now, known by their text, not their line."""
+"""The baseline: findings that a project accepts for now, known by their text, not their line."""
 
 import json
 import os

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numlens._linter.settings import Settings, shown_path, upwards
 from numlens._report import Failure
@@ -115,7 +115,7 @@ def _patterns(base: str, lines: list[str], reason: str) -> _Patterns:
     from pathspec import GitIgnoreSpec
 
     base = base.rstrip(os.sep) + os.sep
-    compiled = []
+    compiled: list[Any] = []
     for line in lines:
         if reason == "exclude":  # As a shell completes it.
             line = re.sub(

@@ -1,9 +1,9 @@
 """Running the rules over the linked summaries, and turning their sites into findings."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from numlens._catalog import Version
-from numlens._linter.outcome import Outcome
+from numlens._linter.outcome import Edits, Outcome
 from numlens._linter.rules import FAMILIES, Check, Site
 from numlens._linter.rules.settings import cudnn_is_deterministic
 from numlens._linter.semantic.context import Modes
@@ -16,14 +16,14 @@ from numlens._linter.workers import Read, room_to_work
 from numlens._report import Failure, Finding, Note
 from numlens._report.wording import counted, place, remark
 
-_MOST_NOTES = 20
+_RECURSION_LIMIT = 12_000  # Enough for the deepest term that a summary can hold.
 
 
 def link(reads: list[Read], settings: Settings, version: Version) -> Outcome:
     failures = [Failure(path=r.path, message=r.result) for r in reads if isinstance(r.result, str)]
     project = Project((r.path, r.result) for r in reads if not isinstance(r.result, str))
     devices = ("cpu", "cuda") if settings.device == "any" else (settings.device,)
-    with room_to_work():
+    with room_to_work(_RECURSION_LIMIT):
         model = Model(project)
         modes = Modes(model, MODES.index(settings.deterministic))
         check = Check(project, model, modes, version, devices)
@@ -33,7 +33,7 @@ def link(reads: list[Read], settings: Settings, version: Version) -> Outcome:
     sites = _collapsed(sorted(sites, key=lambda s: (s.scope.module.path, s.span, s.code)))
     kept = [site for site in sites if not _is_silenced(site)]
     findings = list(map(_finding, kept))
-    fixes = {f: s.fix for f, s in zip(findings, kept, strict=True) if s.fix}
+    fixes: dict[Finding, Edits] = {f: s.fix for f, s in zip(findings, kept, strict=True) if s.fix}
     remarks = [*_warnings(project), *_uncovered(check, kept)]
     return Outcome(findings, fixes, failures, remarks, len(sites) - len(kept))
 
@@ -80,14 +80,8 @@ def _finding(site: Site) -> Finding:
         devices=site.devices,
         phase=site.phase,
         deterministic_mode=site.mode,
-        notes=(*doubts, *_some(site.notes)),
+        notes=(*doubts, *site.notes),
     )
-
-
-def _some(notes: tuple[Note, ...]) -> Iterable[Note]:
-    if len(notes) <= _MOST_NOTES + 1:
-        return notes
-    return (*notes[:_MOST_NOTES], Note(message=f"and {len(notes) - _MOST_NOTES:,} more places"))
 
 
 def _warnings(project: Project) -> Iterator[str]:

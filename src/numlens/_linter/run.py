@@ -104,9 +104,10 @@ class Run:
     def _details(self) -> Iterator[str]:
         yield f"the settings are from {self.settings.file or 'no file'}."
         yield from (f"skipped {path} ({reason})." for path, reason in sorted(self.found.skipped))
-        yield f"parsed {self.parsed:,} of {counted(len(self.files), 'file')}; the cache had the rest."
+        yield f"parsed {counted(self.parsed, 'file')}; the cache had any others."
+        silenced = counted(self.outcome.silenced, "finding")
         unselected = len(self.outcome.findings) - len(self.selected)
-        yield f"comments silence {counted(self.outcome.silenced, 'finding')}, and settings {unselected:,}."
+        yield f"comments silence {silenced}, and settings leave out {unselected:,}."
 
     def _outcome(self, paths: Sequence[str]) -> Outcome:
         sizes = {}

@@ -43,7 +43,7 @@ class Settings(NamedTuple):
 
 
 def load(paths: Sequence[str], given: Mapping[str, object]) -> Settings:
-    """The settings for ``paths``. ``given`` has the caller's, by key; None there means not given."""
+    """The settings for ``paths``. ``given`` has the caller's, by key, with None for the rest."""
     folder = _common_folder(paths)
     file, table = _nearest_table(folder) or _nearest_table(os.getcwd()) or (None, {})
     root = os.path.dirname(file) if file else _project_root(folder)

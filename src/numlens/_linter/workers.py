@@ -29,10 +29,10 @@ class Read(NamedTuple):
 
 
 @contextmanager
-def room_to_work() -> Iterator[None]:
-    """Allow deep trees. Python's collector is paused: trees hold no cycles, and it costs a third."""
+def room_to_work(depth: int = _RECURSION_LIMIT) -> Iterator[None]:
+    """Allow deep trees, and pause Python's collector, which would only search them in vain."""
     limit, collecting = sys.getrecursionlimit(), gc.isenabled()
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    sys.setrecursionlimit(max(limit, depth))
     gc.disable()
     try:
         yield

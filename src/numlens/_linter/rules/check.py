@@ -11,6 +11,8 @@ from numlens._linter.semantic.values import Constant
 from numlens._linter.summary.terms import Span
 from numlens._report import Note
 
+_MOST_PLACES = 20
+
 
 class Check(NamedTuple):
     project: Project
@@ -52,3 +54,11 @@ def where_set(constant: Constant, what: str, scope: Scope, span: Span) -> tuple[
     if constant.scope.module is scope.module and span[0] <= constant.line <= span[2]:
         return ()
     return (constant.scope.module.note(constant.line, f"{what} is {constant.value!r} from here"),)
+
+
+def some(places: list[Note]) -> tuple[Note, ...]:
+    """The first of many places, and a count of the rest."""
+    rest = len(places) - _MOST_PLACES
+    if rest <= 1:
+        return tuple(places)
+    return (*places[:_MOST_PLACES], Note(message=f"and {rest:,} more places"))

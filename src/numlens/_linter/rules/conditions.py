@@ -10,6 +10,10 @@ from numlens._linter.semantic.arguments import Arguments
 from numlens._linter.semantic.tensors import dtype_of
 from numlens._linter.semantic.values import UNKNOWN, Constant, Value, constant
 
+OTHER_VALUES = "{} may also have another value"
+
+_NOT_KNOWN = "is not known here"
+_SINGLE = ("number", "slice", "none")
 _INDEX_NAMES = ("index", "indices", "batch")
 
 
@@ -42,6 +46,11 @@ class Use(NamedTuple):
             return constant(self.signature.defaults[name])
         return given or UNKNOWN
 
+    def lacks(self, name: str) -> bool:
+        """Whether a parameter with no default is surely given nothing here."""
+        given = self.arguments.named(name, self.signature.positional)
+        return given is None and name not in self.signature.defaults and not self.arguments.is_open
+
     def values(self, operation: Operation) -> Value:
         """The tensor that is summed, written or differentiated."""
         if self.is_layer:
@@ -50,7 +59,7 @@ class Use(NamedTuple):
             return self.argument(operation.values)
         return self.arguments.at(0, (*self.signature.positional, "input")[0])
 
-    def index(self) -> Value:
+    def indices(self) -> Value:
         return next((self.argument(name) for name in _INDEX_NAMES if self.takes(name)), UNKNOWN)
 
     def tensors(self) -> list[Value]:
@@ -69,6 +78,11 @@ class Verdict(NamedTuple):
     doubts: tuple[str, ...] = ()
     deciding: tuple[tuple[str, Constant], ...] = ()
 
+    @property
+    def is_open(self) -> bool:
+        """Whether some argument that decides is wholly unknown."""
+        return any(doubt.endswith(_NOT_KNOWN) for doubt in self.doubts)
+
 
 def judge(use: Use, operation: Operation, behaviour: Behaviour) -> Verdict | None:
     """None where some condition is known to fail."""
@@ -78,19 +92,19 @@ def judge(use: Use, operation: Operation, behaviour: Behaviour) -> Verdict | Non
         if not use.takes(name):
             continue
         value = use.argument(name)
-        if use.incomplete and value is UNKNOWN and isinstance(test, list):
+        if use.lacks(name) and (test == "tensor" or isinstance(test, list)):
             return None
         outcomes = list(_outcomes(value, test))
         passing = [source for source, passed in outcomes if passed]
         if not passing and all(passed is False for _, passed in outcomes):
             return None
-        if not passing and _is_presumed_false(name, test):
+        if not passing and _is_presumed_false(name, test) and not value.is_several_integers:
             return None
         deciding += [(name, source) for source in passing if source is not None]
         if not passing:
-            doubts.append(f"{name} is not known here")
+            doubts.append(f"{name} {_NOT_KNOWN}")
         elif not all(passed for _, passed in outcomes):
-            doubts.append(f"{name} may also have another value")
+            doubts.append(OTHER_VALUES.format(name))
     for need in behaviour.needs:
         holds = _NEEDS[need](use, operation)
         if holds is False:
@@ -101,7 +115,7 @@ def judge(use: Use, operation: Operation, behaviour: Behaviour) -> Verdict | Non
 
 def _is_presumed_false(name: str, test: Test) -> bool:
     """Of an unknown argument, where the harmless kind is by far the more common."""
-    return name == "repeats" or (name == "reduce" and test == ["multiply"])
+    return name == "repeats" or test == "absent" or (name == "reduce" and test == ["multiply"])
 
 
 def _outcomes(value: Value, test: Test) -> Iterator[tuple[Constant | None, bool | None]]:
@@ -153,19 +167,19 @@ def _is_float(use: Use, operation: Operation) -> bool | None:
 
 def may_repeat(index: Value) -> bool:
     """Of an index in brackets: one tensor, or several that select together."""
-    parts = [part for part in index.items or (index,) if part.kind in ("tensor", "unknown")]
+    parts = [part for part in index.items or (index,) if part.kind not in _SINGLE]
     if index.items and any(part.unique and part.thin is None and part.rank != 2 for part in parts):
         return False
     return not all(part.unique or part.rank == 0 or part.dtype == "bool" for part in parts)
 
 
 def _repeats(use: Use, operation: Operation) -> bool:
-    index = use.index()
+    index = use.indices()
     if index.thin is not None and use.takes("dim") and operation.id in ("gather", "scatter"):
         axis = use.argument("dim").literal
         if axis == index.thin or (axis in (1, 2, -1) and index.thin in (1, -1) and axis != 0):
             return False
-    return index.kind == "unknown" or may_repeat(index)
+    return index.kind == "none" or may_repeat(index)
 
 
 def _differs(use: Use, operation: Operation) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from numlens._linter.rules.check import Check
 from numlens._linter.semantic.model import Target
 from numlens._linter.semantic.project import Call, Project
+from numlens._linter.semantic.tensors import device_of
 from numlens._linter.summary.terms import CALLS, last_word
 
 TORCH, NUMPY, PYTHON = "torch", "numpy", "random"
@@ -100,6 +101,11 @@ def is_seedless(target: Target) -> bool:
 
 def draws(check: Check) -> Iterator[Event]:
     words = {name.rpartition(".")[2] for name in (*_DRAWERS, *_SPLITTERS)}
+    cuda_is_seeded = any(
+        target.name.startswith("torch.cuda.")
+        for call in check.project.calls_of(["manual_seed", "manual_seed_all"])
+        for target in check.model.targets(call)
+    )
     for call in check.project.calls_of({*words, *_LAYERS, "DataLoader"}):
         for target in check.model.targets(call):
             name, given = target.name, target.arguments.keywords
@@ -107,7 +113,7 @@ def draws(check: Check) -> Iterator[Event]:
                 shuffles = target.arguments.at(None, "shuffle").literal is not False
                 if "random_state" not in given and "**" not in given and shuffles:
                     yield Event(call, NUMPY, name)
-            elif "generator" in given:
+            elif "generator" in given or (cuda_is_seeded and _is_on_cuda(target)):
                 continue
             elif name in _DRAWERS:
                 if not (name.endswith("random_split") and len(target.arguments.positional) > 2):
@@ -117,3 +123,7 @@ def draws(check: Check) -> Iterator[Event]:
                     yield Event(call, TORCH, name)
             elif name.startswith("torch.nn.") and name.rpartition(".")[2] in _LAYERS:
                 yield Event(call, TORCH, name, is_layer=True)
+
+
+def _is_on_cuda(target: Target) -> bool:
+    return device_of(target.arguments.at(None, "device")) == "cuda"

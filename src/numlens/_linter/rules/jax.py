@@ -39,8 +39,8 @@ def check(check: Check) -> Iterator[Site]:
         for target in check.model.targets(call)[:1]:
             name, arguments = target.name, target.arguments
             if name in _SCATTERS:
-                values, indices = _SCATTERS[name]
-                yield from _scatter(call, arguments.at(values), arguments.at(indices), arguments)
+                values, indices = map(arguments.at, _SCATTERS[name])
+                yield from _scatter(call, values, indices, arguments)
             elif name == "jax.numpy.bincount" and (weights := arguments.get(1, "weights")):
                 yield from _scatter(call, weights, Value("jax"), arguments)
             elif name in _POOLS and _is_overlapping_max(name, arguments):

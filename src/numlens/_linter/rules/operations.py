@@ -8,11 +8,12 @@ from numlens._linter.rules.check import Check, Site
 from numlens._linter.rules.conditions import Use, names_a_layer
 from numlens._linter.rules.verdicts import Place, site_for
 from numlens._linter.semantic.arguments import Arguments
+from numlens._linter.semantic.glance import may_hold
 from numlens._linter.semantic.model import Target
 from numlens._linter.semantic.names import canonical
-from numlens._linter.semantic.project import Call, Module, Scope
+from numlens._linter.semantic.project import Call, Project, Scope
 from numlens._linter.semantic.values import Built, External, Instance, Option, Partial, Value
-from numlens._linter.summary.terms import CALLS, EXTENDS, MENTIONS, STORES, Term, last_word
+from numlens._linter.summary.terms import CALLS, EXTENDS, MENTIONS, last_word
 
 # Tensor methods whose names other libraries and people's own classes use too.
 _COMMON_WORDS = frozenset(
@@ -20,14 +21,14 @@ _COMMON_WORDS = frozenset(
 )
 # Layers whose input decides, so that they are judged where they are run.
 _INPUT_NEEDS = {"rank-3"}
-_LONGEST_LOOK = 60
 
 
 def check(check: Check) -> Iterator[Site]:
     seen = set()
     for call in _candidates(check):
-        if id(call.term) not in seen:
-            seen.add(id(call.term))
+        if (call.scope, call.span) not in seen:
+            seen.add((call.scope, call.span))
+            check.project.make_room()
             if site := _best(list(_call_sites(check, call))):
                 yield site
     yield from _subclass_sites(check)
@@ -58,84 +59,44 @@ def _judged_when_run() -> frozenset[str]:
 def _candidates(check: Check) -> Iterator[Call]:
     """Calls by a catalog name, and calls by any name that may hold such a function or layer."""
     project = check.project
-    keys = [MENTIONS.format(word) for word in _words()]
-    keys += [CALLS.format(name.rpartition(".")[2]) for name in _judged_when_run()]
-    mentioning = {module for key in keys for module in project.modules_having(key)}
-    holders = [module for module in project.modules if module in mentioning]
-    held = {name: value for module in holders for name, value in _held_operations(check, module)}
+    scopes = _holding_scopes(project)
+    held = {name: value for scope in scopes for name, value in _held_operations(check, scope)}
     check.model.attributes_by_name.update(held)
     yield from project.calls_of({*_words(), *held, "aggr_module"})
-    for module in project.modules:
-        if module in mentioning or any("e3nn.nn.models" in n for n in module.summary.imports):
-            yield from _indirect_calls(module)
+    for call in (call for scope in scopes for call in scope.calls()):
+        if may_hold(call.term[1], call.scope, _words()) or may_hold(
+            call.term, call.scope, _words()
+        ):
+            yield call
     for cls in _subclasses(check):
         for member in (cls, *check.model.classes.descendants(cls)):
             yield from _builds(check, member)
 
 
-def _indirect_calls(module: Module) -> Iterator[Call]:
-    for number in range(len(module.summary.scopes)):
-        for call in module.scope(number).calls():
-            if _may_hold_operation(call.term[1], call.scope) or _may_hold_operation(
-                call.term, call.scope
-            ):
-                yield call
+def _holding_scopes(project: Project) -> list[Scope]:
+    """The scopes that take an operation as a value, and those that can get it from them."""
+    keys = [MENTIONS.format(word) for word in sorted(_words())]
+    keys += [CALLS.format(name.rpartition(".")[2]) for name in sorted(_judged_when_run())]
+    scopes = dict.fromkeys(scope for key in keys for scope in project.having(key))
+    for scope in list(scopes):
+        project.make_room()
+        shared = [term for term in scope.body.variables.values() if term[0] == "var"]
+        if any(may_hold(term, scope, _words()) for term in (*shared, *scope.body.returns)):
+            scopes.update(dict.fromkeys(scope.module.all_scopes()))
+    for module in project.modules:
+        if "e3nn" in module.libraries:  # Its networks are known by their package, not by a word.
+            scopes.update(dict.fromkeys(module.all_scopes()))
+    return list(scopes)
 
 
-def _may_hold_operation(term: Term, scope: Scope) -> bool:
-    """A quick look within the file, which spares working out most values."""
-    waiting = [(term, scope)]
-    for _ in range(_LONGEST_LOOK):
-        if not waiting:
-            break
-        term, scope = waiting.pop()
-        if term[0] == "name" or term[0] == "global":
-            if last_word(term) in _words() or term[1].startswith("e3nn.nn.models."):
-                return True
-        else:
-            waiting += _holdings(term, scope)
-    return False
-
-
-def _holdings(term: Term, scope: Scope) -> list[tuple[Term, Scope]]:
-    match term:
-        case ["var", _, _, inner, _] | ["typed", _, inner] | ["item" | "unpack", inner, _]:
-            parts = [inner]
-        case ["either", *parts] | ["seq", _, parts] | ["dict", _, parts]:
-            pass
-        case ["element", inner] | ["each", _, inner] | ["changed", _, inner]:
-            parts = [inner]
-        case ["call", ["attr", inner, "to" | "cuda" | "get"], *_]:
-            parts = [inner]
-        case ["call", ["def", number, _], *_]:
-            function = scope.module.scope(number)
-            return [(part, function) for part in function.body.returns]
-        case ["call", callee, arguments, *_]:
-            parts = arguments[:1] if last_word(callee) in ("partial", "ModuleList") else [callee]
-        case ["free", number, name]:
-            owner = scope.module.scope(number)
-            return [(owner.body.variables[name], owner)]
-        case ["param", name]:
-            parts = [
-                default for own, _, default, _ in scope.body.parameters if own == name and default
-            ]
-        case _:
-            parts = []
-    return [(part, scope) for part in parts]
-
-
-def _held_operations(check: Check, module: Module) -> Iterator[tuple[str, Value]]:
-    """The attributes and top-level variables that hold an operation, for other files to call."""
-    top = module.scope()
-    held = [(name, term, top) for name, term in top.body.variables.items() if term[0] == "var"]
-    for key in module.summary.keys:
-        if key.startswith(STORES[0]):
-            name = key[1:-1]
-            held += [
-                (name, s[1], scope) for scope in module.having(key) for s in scope.body.stores[name]
-            ]
-    for name, term, scope in held:
-        if _may_hold_operation(term, scope):
+def _held_operations(check: Check, scope: Scope) -> Iterator[tuple[str, Value]]:
+    """The attributes and top-level names that hold an operation, for other code to call."""
+    held = [(name, store[1]) for name, stores in scope.body.stores.items() for store in stores]
+    if scope.kind != "function":
+        held += scope.body.variables.items()
+    for name, term in held:
+        is_plain_import = term[0] == "name" and name == last_word(term)
+        if not is_plain_import and may_hold(term, scope, _words()):
             value = check.model.value(term, scope)
             if any(_is_operation(check, option) for option in value.options):
                 yield name, value
@@ -143,11 +104,8 @@ def _held_operations(check: Check, module: Module) -> Iterator[tuple[str, Value]
 
 def _is_operation(check: Check, option: Option) -> bool:
     if isinstance(option, Partial):
-        return any(
-            _is_operation(check, o)
-            for o in check.model.arguments(option.call).at(0).options[:1]
-            if isinstance(o, External)
-        )
+        options = check.model.arguments(option.call).at(0).options
+        return any(isinstance(inner, External) and _is_operation(check, inner) for inner in options)
     if isinstance(option, Built):
         return option.name in _judged_when_run()
     return isinstance(option, External) and canonical(option.name) in _catalog.by_call()

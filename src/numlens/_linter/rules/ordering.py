@@ -24,7 +24,7 @@ def check(check: Check) -> Iterator[Site]:
                 yield from _set(check, scope, term, span)
 
 
-def _listing(check: Check, call: Call, is_iterated: bool) -> Iterator[Site]:
+def _listing(check: Check, call: Call, is_iterated: bool | None) -> Iterator[Site]:
     word = last_word(call.term[1])
     names = [target.name for target in check.model.targets(call)]
     receiver, _ = check.model.receiver(call) or (None, None)
@@ -47,7 +47,7 @@ def _listing(check: Check, call: Call, is_iterated: bool) -> Iterator[Site]:
         f"{word} gives files in the file system's order, which differs between machines and copies",
         cures.get(word, "Wrap it in sorted()."),
         op=word,
-        fix=wrap if is_safe else (),
+        fix=wrap if is_safe and is_iterated is not None else (),
     )
 
 

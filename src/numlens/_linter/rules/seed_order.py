@@ -7,13 +7,14 @@ one generator for draws of its own, as before one shuffle; it then covers only w
 from collections.abc import Iterator
 
 from numlens._linter.rules import generators
-from numlens._linter.rules.check import Check, Site
+from numlens._linter.rules.check import Check, Site, some
 from numlens._linter.rules.generators import SEED_CALLS, TITLES, TORCH, Event
 from numlens._linter.semantic.project import Call, Module, Scope
 from numlens._linter.summary.terms import IN_LOOP
 from numlens._report import Note
 
 _DEEPEST = 4
+_LONGEST_LOOK = 30
 
 Events = dict[Scope, list[Event]]
 
@@ -41,9 +42,10 @@ class _Order:
         self.generator = generator
         self.scripts = scripts
         self.others = [seed for seed in seeds if seed.generator != generator]
+        self.seeding_others = _by_scope(self.others)
         self.draws = _by_scope(draws)
         self.direct = _by_scope([seed for seed in seeds if seed.generator == generator])
-        self.general = [scope for scope in self.direct if self._is_general(scope)]
+        self.general = dict.fromkeys(filter(self._is_general, self.direct))
         self.seeds = self._with_helpers()
         self._reach: dict[Module, set[Module]] = {}
         self._seeded_on_entry: dict[Scope, bool] = {}
@@ -68,7 +70,7 @@ class _Order:
             return False
         if scope.module.summary.is_script and not scope.is_method and self._is_unused(scope):
             return False
-        return scope not in self.draws or any(seed.call.scope is scope for seed in self.others)
+        return scope not in self.draws or scope in self.seeding_others
 
     def _is_unused(self, function: Scope) -> bool:
         callers = self.check.model.callers
@@ -132,9 +134,7 @@ class _Order:
         return bool(self.seeds) and self._is_seeded_on_entry(scope)
 
     def _runs_at_top(self, module: Module) -> bool:
-        return module.scope() in self.draws or any(
-            seed.call.scope is module.scope() for seed in self.others
-        )
+        return module.scope() in self.draws or module.scope() in self.seeding_others
 
     def _reached(self, module: Module) -> set[Module]:
         if module not in self._reach:
@@ -159,17 +159,17 @@ class _Order:
             scope,
             first.call.span,
             "ND201",
-            f"{_subject(first)} {TITLES[self.generator]} global generator, which nothing has seeded",
+            f"{_subject(first)}, which nothing has seeded",
             f"Call {SEED_CALLS[self.generator]}(seed) at the start of the program.",
             op=first.name.rpartition(".")[2],
             doubts=() if is_program else ("a program that uses this code may seed it",),
-            notes=(*self._near_misses(module), *notes),
+            notes=(*self._near_misses(module), *some(notes)),
         )
 
     def _near_misses(self, module: Module) -> Iterator[Note]:
         """The seeds that a reader may take to cover it."""
-        near = sorted(self.others, key=lambda seed: seed.call.scope.module is not module)
-        for seed in near[:1]:
+        if self.others:
+            seed = min(self.others, key=lambda seed: seed.call.scope.module is not module)
             message = f"this seeds only {TITLES[seed.generator]} generator"
             yield seed.call.scope.module.note(seed.call.span[0], message)
         for scope in [scope for scope in self.direct if scope not in self.general][:1]:
@@ -177,49 +177,47 @@ class _Order:
             yield scope.module.note(self.direct[scope][0].call.span[0], message)
 
     def _late(self, scope: Scope) -> Iterator[Site]:
+        """The draws before a scope's first seed, unless that seed only starts things over."""
         seed = self._first_seed(scope)
-        early = [d for d in self._draws_in(scope, seed) if d.call.span[2:] <= seed.call.span[:2]]
-        is_start = scope.kind == "module" or scope.module.summary.is_script
-        if not early or scope.is_test or self._is_seeded_on_entry(scope):
+        is_program = scope.kind == "module" or scope.module.summary.is_script
+        elsewhere = (other for other in self.general if scope not in (other, *self._calling(other)))
+        if scope.is_test or (not is_program and any(elsewhere)):
             return
-        if not is_start and any(
-            other is not scope
-            for other in self.general
-            if other in self.direct and other.name != seed.name
-        ):
-            return
-        for draw in early:
-            if draw.call.context[1] & IN_LOOP and seed.call.context[1] & IN_LOOP:
-                continue
-            if _makes_the_seed(draw.call, seed.call):
-                continue
+        early = [draw for draw in self._draws_before(seed) if not _prepares(draw.call, seed.call)]
+        for draw in early if early and not self._is_seeded_on_entry(scope) else ():
             yield Site(
                 scope,
                 draw.call.span,
                 "ND202",
-                f"{_subject(draw)} {TITLES[self.generator]} global generator before it is seeded",
+                f"{_subject(draw)} before it is seeded",
                 "Move the seed above this line.",
                 op=draw.name.rpartition(".")[2],
-                doubts=() if is_start else ("a program that uses this code may seed it earlier",),
+                doubts=() if is_program else ("a program that uses this code may seed it earlier",),
                 notes=(scope.module.note(seed.call.span[0], "the seed comes only here"),),
             )
 
-    def _draws_in(self, scope: Scope, seed: Event) -> Iterator[Event]:
-        """Its own draws, and its calls before ``seed`` of functions and classes that draw."""
-        yield from (
-            d for d in self.draws.get(scope, ()) if not d.name.endswith(("Loader", "Sampler"))
-        )
+    def _calling(self, scope: Scope) -> list[Scope]:
+        callers = self.check.model.callers.of(scope) if scope.kind == "function" else ()
+        return [call.scope for call, _ in callers]
+
+    def _draws_before(self, seed: Event) -> Iterator[Event]:
+        """The scope's own draws, and its calls of functions and classes that draw."""
+        scope, start = seed.call.scope, seed.call.span[:2]
+        yield from (draw for draw in self._draws_at_once(scope) if draw.call.span[2:] <= start)
         for call in scope.calls():
-            if call.span[2:] <= seed.call.span[:2]:
-                for target in self.check.model.targets(call)[:1]:
-                    if target.function is not None and self._may_draw(target.function, 0):
-                        name = target.cls.name if target.cls else target.function.name
-                        yield Event(call, self.generator, name, is_layer=target.cls is not None)
+            for target in self.check.model.targets(call)[:1] if call.span[2:] <= start else ():
+                if target.function is not None and self._may_draw(target.function, 0):
+                    name = target.cls.name if target.cls else target.function.name
+                    yield Event(call, self.generator, name, is_layer=target.cls is not None)
+
+    def _draws_at_once(self, scope: Scope) -> list[Event]:
+        """A loader or a sampler draws only when it is looped over."""
+        return [d for d in self.draws.get(scope, ()) if not d.name.endswith(("Loader", "Sampler"))]
 
     def _may_draw(self, function: Scope, depth: int) -> bool:
         if function in self.seeds or depth > 2:
             return False
-        if any(not d.name.endswith(("Loader", "Sampler")) for d in self.draws.get(function, ())):
+        if self._draws_at_once(function):
             return True
         key = ("draws", self.generator)
         if key not in function.known:
@@ -233,17 +231,21 @@ class _Order:
         return bool(function.known[key])
 
 
-def _makes_the_seed(draw: Call, seed: Call) -> bool:
-    """``seed = random.randint(...)``, where the user gave none."""
-    terms = list(seed.term[2])
-    for _ in range(4):
-        if any(term is draw.term for term in terms):
-            return True
-        terms = [
-            p
-            for t in terms
-            for p in (t[3:4] if t[0] == "var" else t[1:] if t[0] == "either" else ())
-        ]
+def _prepares(draw: Call, seed: Call) -> bool:
+    """Whether the draw makes the seed, as where the user gave none, or is seeded by a loop."""
+    if draw.context[1] & seed.context[1] & IN_LOOP:
+        return True
+    waiting = list(seed.term[2])
+    for _ in range(_LONGEST_LOOK):
+        match waiting.pop() if waiting else None:
+            case ["var", _, _, inner, _] | ["typed", _, inner]:
+                waiting.append(inner)
+            case ["either", *parts]:
+                waiting += parts
+            case ["call", _, parts, *_] as term:
+                if term is draw.term:
+                    return True
+                waiting += parts
     return False
 
 
@@ -256,4 +258,5 @@ def _by_scope(events: list[Event]) -> Events:
 
 def _subject(draw: Event) -> str:
     word = draw.name.rpartition(".")[2]
-    return f"building {word} draws from" if draw.is_layer else f"{word} draws from"
+    subject = f"building {word}" if draw.is_layer else word
+    return f"{subject} draws from {TITLES[draw.generator]} global generator"

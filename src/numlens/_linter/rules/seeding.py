@@ -1,5 +1,6 @@
 """ND2xx: generators that are never seeded, seeded late, or seeded by something that varies."""
 
+import re
 from collections.abc import Iterator
 
 from numlens._linter.rules import generators, seed_order
@@ -7,7 +8,7 @@ from numlens._linter.rules.check import Check, Site
 from numlens._linter.semantic.arguments import Arguments
 from numlens._linter.semantic.model import Target
 from numlens._linter.semantic.project import Call, Scope
-from numlens._linter.semantic.values import Built
+from numlens._linter.semantic.values import UNKNOWN, Built
 from numlens._linter.summary.terms import CALLS, Term, last_word
 
 _OWN_GENERATORS = (
@@ -33,6 +34,7 @@ _SOURCES = {
 _SAMPLER = "torch.utils.data.DistributedSampler"
 # These call set_epoch themselves.
 _TRAINERS = {"lightning", "pytorch_lightning", "accelerate", "ignite", "mmengine"}
+_EVALUATION = re.compile(r"(^|_)(val|valid|validation|eval|test)(_|set|$)")
 _MOST_STEPS = 200
 
 
@@ -44,14 +46,18 @@ def check(check: Check) -> Iterator[Site]:
         if not targets and last_word(call.term[1]) == "manual_seed":
             targets = [Target(check.model.arguments(call), generators.SEED_CALLS["torch"])]
         for target in targets[:1]:
-            if site := _seedless(call, target) or _varying(check, call, target):
+            if site := _seedless(check, call, target) or _varying(check, call, target):
                 yield site
     yield from _samplers(check)
 
 
-def _seedless(call: Call, target: Target) -> Site | None:
+def _seedless(check: Check, call: Call, target: Target) -> Site | None:
     if target.name not in (*_OWN_GENERATORS, *_RESEEDERS) or not generators.is_seedless(target):
         return None
+    for scope in call.scope.module.having(CALLS.format("seed")):
+        for later in scope.body.calls["seed"]:
+            if later[2] and id(call.term) in (_makers(check, Call(scope, later)) or ()):
+                return None
     word = target.name.rpartition(".")[2]
     effect = "ignores every global seed" if target.name in _OWN_GENERATORS else "discards the seed"
     cure = "Call torch.manual_seed with a seed." if "torch" in target.name else "Pass it a seed."
@@ -81,7 +87,8 @@ def _varying(check: Check, call: Call, target: Target) -> Site | None:
 
 def _source(check: Check, seed: Term, scope: Scope) -> tuple[Call, str, bool] | None:
     """A call that varies and goes into ``seed``, what it reads, and whether it always does."""
-    waiting, seen = [(seed, scope, True)], set()
+    waiting = [(seed, scope, True)]
+    seen: set[int] = set()
     while waiting and len(seen) < _MOST_STEPS:
         term, scope, is_sure = waiting.pop()
         if id(term) in seen:
@@ -143,6 +150,9 @@ def _samplers(check: Check) -> Iterator[Site]:
 
 
 def _shuffles(arguments: Arguments) -> tuple[str, ...] | None:
+    dataset = arguments.find(0, "dataset")
+    if dataset is not None and _EVALUATION.search(last_word(dataset.term)):
+        return None  # The order of data that nothing learns from does not matter.
     given = arguments.get(3, "shuffle")
     if given is None or given.literal is True:
         return ()
@@ -151,8 +161,12 @@ def _shuffles(arguments: Arguments) -> tuple[str, ...] | None:
 
 def _tells(check: Check, set_epoch: Call, sampler: Call) -> bool:
     """Whether this call of ``set_epoch`` may be on that sampler."""
-    receiver, _ = check.model.receiver(set_epoch) or (None, None)
-    built = [o.call for o in receiver.options if isinstance(o, Built)] if receiver else []
-    if receiver is None or not built or not receiver.closed:
-        return True
-    return any(call is None or call.term is sampler.term for call in built)
+    makers = _makers(check, set_epoch)
+    return makers is None or id(sampler.term) in makers
+
+
+def _makers(check: Check, method: Call) -> list[int] | None:
+    """The identities of the calls that built a method's object; None unless all are known."""
+    receiver, _ = check.model.receiver(method) or (UNKNOWN, None)
+    made = [id(o.call.term) for o in receiver.options if isinstance(o, Built) and o.call]
+    return made if made and receiver.closed else None

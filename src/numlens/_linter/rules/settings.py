@@ -6,8 +6,9 @@ from numlens._catalog import operations
 from numlens._linter.rules.check import Check, Edit, Site, where_set
 from numlens._linter.rules.environment import Assignment, assignments
 from numlens._linter.semantic.project import Call, Scope
+from numlens._linter.semantic.tensors import device_of
 from numlens._linter.semantic.values import External, Value
-from numlens._linter.summary.terms import STORES, Span, last_word
+from numlens._linter.summary.terms import LIBRARY_STORES, STORES, Span, last_word, origin
 
 _CUDNN = "torch.backends.cudnn"
 _CUDNN_SETTINGS = ("deterministic", "benchmark", "enabled", "allow_tf32", "benchmark_limit")
@@ -21,15 +22,12 @@ _WORKSPACES = (":4096:8", ":16:8")
 # These set CUBLAS_WORKSPACE_CONFIG as they turn deterministic mode on.
 _SETS_WORKSPACE = ("lightning.Trainer", "transformers.enable_full_determinism")
 _RESTARTS = ("execv", "execve", "execvp", "execl", "execvpe", "Popen", "spawn")
-_STEMS = ("det", "ben", "cudnn", "seed", "cublas", "hash", "xla", "algo")
 
 
 def check(check: Check) -> Iterator[Site]:
-    for key in check.project.all_keys():
-        name = key[1:-1]
-        if key[0] == STORES[0] and any(stem in name.lower() for stem in _STEMS):
-            for scope in check.project.having(key):
-                yield from _stores(check, scope, name)
+    for scope in check.project.having(LIBRARY_STORES):
+        for name in scope.body.stores:
+            yield from _stores(check, scope, name)
     yield from _trainer_benchmarks(check)
     yield from _late_variables(check)
     yield from _workspace(check)
@@ -51,11 +49,15 @@ def _owners(value: Value) -> list[str]:
 
 def _stores(check: Check, scope: Scope, name: str) -> Iterator[Site]:
     for owner, term, target, source, _ in scope.body.stores[name]:
+        if origin(owner)[0] != "name":
+            continue
         span = (*target[:2], *max(target[2:], source[2:]))
         for module in _owners(check.model.value(owner, scope))[:1]:
             value = check.model.value(term, scope)
             if (module, name) == (_CUDNN, "benchmark"):
-                fix = (Edit(source, "False"),) if term == ("const", True) else ()
+                fix = (
+                    (Edit(source, "False"),) if term == ("const", True) and source != target else ()
+                )
                 yield from _benchmark(check, scope, span, value, fix)
             elif f"{module}.{name}" in _FUNCTIONS:
                 if value.kind != "object":  # A function in its place is a deliberate patch.
@@ -96,7 +98,7 @@ def _assigned_function(
     scope: Scope, span: Span, name: str, target: Span, source: Span, value: Value
 ) -> Site:
     between = (*target[2:], *source[:2])
-    is_simple = target[2] == source[0] and bool(value.constants or "seed" in name)
+    is_simple = source != target and target[2] == source[0] and value.kind in ("number", "str")
     return Site(
         scope,
         span,
@@ -112,6 +114,7 @@ def _meant(module: str, name: str) -> str | None:
     """The setting that a name which does not exist was meant to be."""
     from difflib import get_close_matches
 
+    known: tuple[str, ...]
     if module == "os.environ":
         known, prefix = _VARIABLES, "os.environ."
     elif module in ("torch.backends.cuda", "torch.backends", "torch.cuda", "torch", _CUDNN):
@@ -166,25 +169,24 @@ def _late_variables(check: Check) -> Iterator[Site]:
 
 
 def _started_before(check: Check, assignment: Assignment, variable: str) -> Call | None:
+    """The first use of the device that comes before the assignment, in its own scope."""
     if variable != "XLA_FLAGS" and not _needs_workspace(check):
         return None
-    for call in sorted(assignment.scope.calls(), key=lambda call: call.span):
-        if call.span[2:] > assignment.span[:2]:
-            break
-        names = [target.name for target in check.model.targets(call)]
-        if variable == "XLA_FLAGS":
-            if any(name.startswith(("jax.numpy.", "jax.random.", "jax.device")) for name in names):
-                return call
-        elif last_word(call.term[1]) == "cuda" or "torch.cuda.init" in names:
-            return call
-        elif check.model.value(call.term, call.scope)[:1] == ("tensor",):
-            if check.model.value(call.term, call.scope).device == "cuda":
-                return call
-        elif last_word(call.term[1]) == "to" and "cuda" in str(
-            check.model.arguments(call).at(0).literal
-        ):
-            return call
-    return None
+    starts = _starts_jax if variable == "XLA_FLAGS" else _starts_cuda
+    earlier = [call for call in assignment.scope.calls() if call.span[2:] <= assignment.span[:2]]
+    return next((c for c in sorted(earlier, key=lambda c: c.span) if starts(check, c)), None)
+
+
+def _starts_jax(check: Check, call: Call) -> bool:
+    names = [target.name for target in check.model.targets(call)]
+    return any(name.startswith(("jax.numpy.", "jax.random.", "jax.device")) for name in names)
+
+
+def _starts_cuda(check: Check, call: Call) -> bool:
+    word, value = last_word(call.term[1]), check.model.value(call.term, call.scope)
+    if word == "to":
+        return device_of(check.model.arguments(call).at(0, "device")) == "cuda"
+    return word == "cuda" or (value.kind == "tensor" and value.device == "cuda")
 
 
 def _needs_workspace(check: Check) -> bool:

@@ -15,6 +15,7 @@ def check(check: Check) -> Iterator[Site]:
     for scope in check.project.having(SUBSCRIPTS):
         if not scope.module.uses_torch and not check.model.classes.is_module(scope.owner):
             continue
+        check.project.make_room()
         for base, index, written, span, context in scope.body.subscripts:
             if site := _site(check, Place(scope, span, context), base, index, written):
                 yield site
@@ -51,7 +52,8 @@ def _index_tensors(selector: Value) -> list[Value]:
     parts = selector.items or () if selector.kind in ("tuple", "list") else (selector,)
     if any(part.kind == "str" for part in parts):
         return []
-    return [p for p in parts if p.kind == "tensor" and p.dtype in ("int", None) and p.rank != 0]
+    tensors = [part for part in parts if part.kind == "tensor" or part.is_several_integers]
+    return [part for part in tensors if part.dtype in ("int", None) and part.rank != 0]
 
 
 def _may_learn(check: Check, scope: Scope, tensor: Value, indices: list[Value]) -> bool:
@@ -59,14 +61,18 @@ def _may_learn(check: Check, scope: Scope, tensor: Value, indices: list[Value]) 
     is_integer = any(part.dtype == "int" for part in indices)
     if tensor.kind == "tensor" and tensor.gradient >= LIKELY:
         return is_integer or (not scope.is_test and any(not part.guessed for part in indices))
-    if tensor.gradient < UNSURE or scope.is_test or not is_integer:
+    if tensor.gradient < UNSURE or scope.is_test or not _are_integer_tensors(indices):
         return False
     if scope.owner is not None:
         return check.model.classes.is_module(scope.owner) and scope.name != "__init__"
     return tensor.kind == "tensor" or any(part.rank == 1 for part in indices)
 
 
+def _are_integer_tensors(indices: list[Value]) -> bool:
+    return any(part.kind == "tensor" and part.dtype == "int" for part in indices)
+
+
 def _may_collide(tensor: Value, indices: list[Value], written: Value) -> bool:
-    if written.kind not in ("tensor", "unknown") or not any(p.dtype == "int" for p in indices):
+    if written.kind not in ("tensor", "unknown") or not _are_integer_tensors(indices):
         return False
     return tensor.kind == "tensor" or written.kind == "tensor"

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from numlens import _catalog
 from numlens._catalog import Behaviour, Operation
-from numlens._linter.rules.check import Check, Site, where_set
-from numlens._linter.rules.conditions import Use, Verdict, judge
+from numlens._linter.rules.check import Check, Site, some, where_set
+from numlens._linter.rules.conditions import OTHER_VALUES, Use, Verdict, judge
 from numlens._linter.semantic.context import OFF, ON, WARN
 from numlens._linter.semantic.project import Scope
 from numlens._linter.semantic.values import NO_GRADIENT
 from numlens._linter.summary.terms import CALLED_AT_ONCE, MATH_ATTENTION, Context, Span
 from numlens._report import Note
 
-_TURN_ON = "Or call torch.use_deterministic_algorithms(True) first."
+_TURN_ON = "Call torch.use_deterministic_algorithms(True) first."
 
 
 class Place(NamedTuple):
@@ -24,14 +24,26 @@ class Place(NamedTuple):
 
 def site_for(check: Check, use: Use, place: Place, doubts: tuple[str, ...] = ()) -> Site | None:
     """The finding for the entry that fits best: a sure one first, then one that raises."""
-    sites = list(_sites(check, use, place))
-    if not sites:
+    found = list(_sites(check, use, place))
+    if not found:
         return None
-    best = min(sites, key=lambda site: (bool(site.doubts), site.mode != "raises"))
-    return best._replace(doubts=(*doubts, *best.doubts), notes=best.notes + _callers(check, place))
+    site, _ = min(found, key=lambda pair: _rank(*pair))
+    varying = {(name, c.value) for _, verdict in found for name, c in verdict.deciding}
+    settled = {  # Whichever value it has, some entry applies.
+        OTHER_VALUES.format(name)
+        for name, _ in varying
+        if use.argument(name).closed
+        and all((name, c.value) in varying for c in use.argument(name).constants)
+    }
+    doubts += tuple(doubt for doubt in site.doubts if doubt not in settled)
+    return site._replace(doubts=doubts, notes=site.notes + _callers(check, place.scope))
 
 
-def _sites(check: Check, use: Use, place: Place) -> Iterator[Site]:
+def _rank(site: Site, verdict: Verdict) -> tuple[int, bool]:
+    return len(site.doubts), site.mode != "raises" or verdict.is_open
+
+
+def _sites(check: Check, use: Use, place: Place) -> Iterator[tuple[Site, Verdict]]:
     for operation in _catalog.by_call().get(use.name, ()):
         behaviour = operation.at(check.version)
         if behaviour is None or not behaviour.varies:
@@ -43,7 +55,8 @@ def _sites(check: Check, use: Use, place: Place) -> Iterator[Site]:
         mode = _mode(check, use, place)
         cured = mode == ON or (mode == WARN and not operation.warn_only_varies)
         if devices and not (cured and behaviour.mode == "fixed"):
-            yield _site(use, place, operation, behaviour, verdict, mode)._replace(devices=devices)
+            site = _site(use, place, operation, behaviour, verdict, mode)
+            yield site._replace(devices=devices), verdict
 
 
 def _runs_later(use: Use) -> bool:
@@ -87,7 +100,7 @@ def _has_opaque_operand(use: Use) -> bool:
 def _devices(check: Check, use: Use, operation: Operation) -> tuple[str, ...]:
     tensors = use.tensors()
     first = tensors[0].device
-    others = [use.values(operation), use.index()] if operation.values else []
+    others = [use.values(operation), use.indices()] if operation.values else []
     known = {value.device for value in tensors if value.dtype != "int"} | {first}
     if "cuda" in {value.device for value in tensors}:
         possible = {"cuda"}
@@ -120,9 +133,7 @@ def _site(
         place.span,
         operation.code,
         f"{subject} {operation.why}",
-        f"{operation.cure} {_TURN_ON}"
-        if behaviour.mode == "fixed" and not mode
-        else operation.cure,
+        _cure(operation, behaviour, mode),
         op=op,
         doubts=verdict.doubts,
         phase=operation.phase,
@@ -130,6 +141,13 @@ def _site(
         notes=(*(Note(message=remark) for remark in remarks), *notes),
         group=operation.id if operation.report_once else "",
     )
+
+
+def _cure(operation: Operation, behaviour: Behaviour, mode: int) -> str:
+    if behaviour.mode != "fixed":
+        return operation.cure
+    switch = "Drop warn_only=True." if mode == WARN else _TURN_ON
+    return f"{switch} Or {operation.cure[0].lower()}{operation.cure[1:]}"
 
 
 def _remarks(operation: Operation, behaviour: Behaviour, mode: int) -> Iterator[str]:
@@ -143,11 +161,16 @@ def _remarks(operation: Operation, behaviour: Behaviour, mode: int) -> Iterator[
         yield "whether deterministic mode fixes it is not verified"
 
 
-def _callers(check: Check, place: Place) -> tuple[Note, ...]:
-    """The calls that a wrapper hides this operation from."""
-    function = place.scope
-    if function.kind != "function" or function.name in ("__init__", "main", "<lambda>"):
+def _callers(check: Check, function: Scope) -> tuple[Note, ...]:
+    """The calls that a wrapper hides its operations from. A module's are where it is built."""
+    if function.kind != "function" or function.name in ("main", "<lambda>"):
         return ()
-    calls = [call for call, _ in check.model.callers.of(function) if call.scope is not function]
-    lines = dict.fromkeys((call.scope.module, call.span[0]) for call in calls)
-    return tuple(module.note(line, f"calls {function.title}") for module, line in lines)
+    if "notes" not in function.known:
+        is_layer = function.is_method and function.name in ("__init__", "forward")
+        wrapper = function.owner if is_layer and function.owner else function
+        message = f"{'builds' if is_layer else 'calls'} {wrapper.title}"
+        calls = [call for call, _ in check.model.callers.of(wrapper) if call.scope is not function]
+        lines = dict.fromkeys((call.scope.module, call.span[0]) for call in calls)
+        function.known["notes"] = some([module.note(line, message) for module, line in lines])
+    notes: tuple[Note, ...] = function.known["notes"]
+    return notes

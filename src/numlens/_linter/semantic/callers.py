@@ -1,6 +1,6 @@
 """Who calls a function of the project, and so what its parameters hold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from numlens._linter.semantic import conventions
@@ -9,6 +9,7 @@ from numlens._linter.semantic.externals import lent
 from numlens._linter.semantic.project import Call, Module, Scope
 from numlens._linter.semantic.values import (
     LIKELY,
+    NOTHING,
     UNKNOWN,
     UNSURE,
     Defined,
@@ -49,24 +50,40 @@ class Callers:
 
     def _search(self, function: Scope) -> Iterator[Caller]:
         owner = function.owner if function.is_method else None
-        places = [(function.name, self._modules(function.name, function))]
+        places = {function.name: self._modules(function.name, function)}
         if owner is not None and function.name == "__init__":
             family = [owner, *self.model.classes.descendants(owner)]
-            places = [(cls.name, self._modules(cls.name, cls)) for cls in family]
-            places.append(("__init__", list(dict.fromkeys(cls.module for cls in family))))
+            places = {cls.name: self._modules(cls.name, cls) for cls in family}
+            for cls in family:
+                if (start := cls.body.variables.get("__init__", ("",)))[0] == "def":
+                    calls = cls.module.scope(start[1]).body.calls.get("__init__", [])
+                    found = self._resolved(Call(cls.module.scope(start[1]), t) for t in calls)
+                    yield from found.get(function, ())
         elif owner is not None and function.name == "forward":
-            places = [(word, [function.module]) for word in self._holders(owner)]
-        for word, modules in {word: modules for word, modules in places}.items():
-            for scope in (s for module in modules for s in module.having(CALLS.format(word))):
-                if word == "__init__" and scope.owner not in family:
-                    continue
-                for term in scope.body.calls[word]:
-                    if _is_on_a_stranger(term[1]):
-                        continue
-                    call = Call(scope, term)
-                    for target in self.model.targets(call):
-                        if function in (target.function, target.cls):
-                            yield call, target.arguments
+            places = dict.fromkeys(self._holders(owner), [function.module])
+        for word, modules in places.items():
+            for module in modules:
+                yield from self._calls_by_word(module, word).get(function, ())
+
+    def _calls_by_word(self, module: Module, word: str) -> dict[Scope, list[Caller]]:
+        """A file's calls of one name, by what each of them reaches."""
+        key, known = CALLS.format(word), module.scope().known
+        if key not in known:
+            known[key] = {}
+            scopes = module.having(key)
+            known[key] = self._resolved(
+                Call(s, term) for s in scopes for term in s.body.calls[word]
+            )
+        found: dict[Scope, list[Caller]] = known[key]
+        return found
+
+    def _resolved(self, calls: Iterable[Call]) -> dict[Scope, list[Caller]]:
+        found: dict[Scope, list[Caller]] = {}
+        for call in calls:
+            for target in () if _is_on_a_stranger(call.term[1]) else self.model.targets(call):
+                for scope in filter(None, (target.function, target.cls)):
+                    found.setdefault(scope, []).append((call, target.arguments))
+        return found
 
     def _modules(self, word: str, function: Scope) -> list[Module]:
         modules = self.model.project.modules_having(CALLS.format(word))
@@ -75,7 +92,7 @@ class Callers:
 
     def _holders(self, cls: Scope) -> list[str]:
         """The names under which its own file keeps objects of a module class."""
-        names = ["forward", ""]
+        names = ["forward"]
         for scope in cls.module.having(CALLS.format(cls.name)):
             made = {id(term) for term in scope.body.calls[cls.name]}
             for name, stores in scope.body.stores.items():
@@ -87,29 +104,26 @@ class Callers:
         position = next(n for n, parameter in enumerate(parameters) if parameter[0] == name)
         _, sort, default, line = parameters[position]
         owner, decorators = function.owner, function.body.decorators
-        takes_self = owner is not None and function.is_method and "staticmethod" not in decorators
+        takes_self = function.is_method and "staticmethod" not in decorators
         if owner is not None and takes_self and position == 0 and sort == "positional":
             return only(Defined(owner) if "classmethod" in decorators else Instance(owner, False))
         if sort in ("*", "**"):
             return Value("tuple" if sort == "*" else "dict")
-        values = [] if default is None else [self.model.value(default, function)]
-        values = [set_at(value, function, line) for value in values]
-        passed = list(self._passed(function, name, position - takes_self, sort))
-        if default is not None and function.is_private and passed and None not in passed:
-            values = []
-        values += [value for value in passed if value is not None]
-        if all(value.kind == "none" for value in values):
-            values.append(UNKNOWN)
-        return self._by_convention(join(values), function, name)
+        own = NOTHING if default is None else self.model.value(default, function)
+        own = set_at(own, function, line)
+        place = position - takes_self if sort == "positional" else None
+        passed = self.model.memo.hop(lambda: self._passed(function, name, place, own))
+        value = join([passed, NOTHING if function.is_private and passed is not UNKNOWN else own])
+        if value.kind in ("none", "nothing"):
+            value = join([value, UNKNOWN])
+        return self._by_convention(value, function, name)
 
-    def _passed(self, function: Scope, name: str, at: int, sort: str) -> Iterator[Value | None]:
-        """What each caller passes; None where it leaves the default."""
+    def _passed(self, function: Scope, name: str, position: int | None, default: Value) -> Value:
         callers = self.of(function)
-        for _, arguments in callers[:_MOST_CALLERS]:
-            value = arguments.get(at if sort == "positional" else None, name)
-            yield value if value is None or function.is_private else lent(value)
-        if len(callers) > _MOST_CALLERS:
-            yield UNKNOWN
+        given = [arguments.get(position, name) for _, arguments in callers[:_MOST_CALLERS]]
+        values = [default if value is None else value for value in given or [None]]
+        values += [UNKNOWN] * (len(callers) > _MOST_CALLERS)
+        return join(values if function.is_private else map(lent, values))
 
     def _by_convention(self, value: Value, function: Scope, name: str) -> Value:
         is_forward = function.name in _FORWARDS or function.name.lstrip("_").startswith("forward")

@@ -73,7 +73,11 @@ class Classes:
             return True
         if any(base.endswith("Function") or base.startswith(("flax", "jax")) for base in bases):
             return False
-        return cls.module.uses_torch and bool(cls.body.bases) and "forward" in cls.body.variables
+        own = [ancestor for ancestor in self.ancestors(cls) if isinstance(ancestor, Scope)]
+        is_open = sum(len(ancestor.body.bases) for ancestor in own) >= len(own) + len(bases) or any(
+            not base.startswith(("abc.", "typing.", "builtins.")) for base in bases
+        )
+        return cls.module.uses_torch and is_open and "forward" in cls.body.variables
 
     def member(self, cls: Scope, name: str, above: bool = False) -> Value | None:
         """A method or a class attribute, as lookup from ``cls`` finds it in the project."""
@@ -83,14 +87,13 @@ class Classes:
         return None
 
     def attribute(self, instance: Instance, name: str) -> Value:
-        key = (instance.exact, instance.above, name)
-        known = instance.cls.known
-        if key not in known:
-            known[key] = NOTHING
+        def work() -> Value:
             value = join(self._sources(instance, name))
-            known[key] = self._inherited(instance.cls, name) if value is NOTHING else value
-        result: Value = known[key]
-        return UNKNOWN if result is NOTHING else result
+            return self._inherited(instance.cls, name) if value is NOTHING else value
+
+        key = f"{instance.exact:d}{instance.above:d}.{name}"
+        value = self.model.memo.once(instance.cls, key, work, NOTHING)
+        return UNKNOWN if value is NOTHING else value
 
     def _sources(self, instance: Instance, name: str) -> Iterator[Value]:
         cls = instance.cls

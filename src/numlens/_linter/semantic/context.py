@@ -10,7 +10,7 @@ from numlens._linter.summary.terms import AFTER_EXIT, GRAD, NO_GRAD, Context, Sp
 OFF, WARN, ON = range(3)
 
 _END = (1 << 30, 0)
-_DEEPEST = 8
+_MOST_SWITCHERS = 200
 # Each switch, with the position and name of the argument that decides, and that one's default.
 _SWITCHES: dict[str, tuple[int | None, str, object]] = {
     "torch.use_deterministic_algorithms": (0, "mode", ...),
@@ -74,11 +74,12 @@ class Modes:
 
     def _spread(self) -> None:
         """A call of a function that leaves the mode switched is a switch itself."""
-        waiting, seen = list(self._events), set()
+        waiting = list(self._events)
+        seen: set[Scope] = set()
         while waiting:
             scope = waiting.pop(0)
             state = self._left_by(scope)
-            if state is None or scope in seen or len(seen) > 50 * _DEEPEST:
+            if state is None or scope in seen or len(seen) > _MOST_SWITCHERS:
                 continue
             seen.add(scope)
             for call, _ in self.model.callers.of(scope) if scope.kind == "function" else ():
@@ -108,7 +109,7 @@ class Modes:
             return weakest
         if scope not in self._entries:
             self._entries[scope] = OFF
-            self._entries[scope] = max(self._entry(scope), self.declared) if self._events else OFF
+            self._entries[scope] = self._entry(scope) if self._events else OFF
         return min(weakest, max(self._entries[scope], self.declared))
 
     def _entry(self, scope: Scope) -> int:

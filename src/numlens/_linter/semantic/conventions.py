@@ -15,6 +15,7 @@ from numlens._linter.semantic.values import (
     TENSOR,
     TEXT,
     UNKNOWN,
+    UNSURE,
     Value,
     constant,
     join,
@@ -28,24 +29,27 @@ _INDEX, _MASK = INDEX._replace(guessed=True), MASK._replace(guessed=True)
 _VECTOR = _INDEX._replace(rank=1)
 _DISTINCT = _INDEX._replace(unique=True)
 
+_LIST = _INDEX._replace(element=INTEGER)  # Several integers, though perhaps in no tensor.
+_POSITION = "(idx|index|ind|id)"
+_POSITIONS = "(indices|indexes|idxe?s|inds|ids)"
+_SORTED = "(sort(ed|ing)?|unsort|shuffled?|restore|keep|topk|unique)"
+
 # A pattern for the whole name, what the name suggests, and whether it does so with no other sign
 # that the value is a tensor. The first match counts.
 _NAMES = (
-    (r"(.*_)?(masks?|pbc)(_.*)?|(is|has)_.+|valid|keep|visible", _MASK, True),
+    (r"(.*_)?(masks?|pbc)(_.*)?|(is|has)_.+|(.*_)?valid|keep|visible", _MASK, True),
     (r"(n|num)_.+|(.*_)?(dim|axis|size|len|rank|level|depth|step|epoch)", INTEGER, False),
-    (r"(.*_)?(layer|block|stage|head|task|scale|dataloader|optimizer|start|end)_(idx?|index)", INTEGER, False),
-    (r"(.*_)?(perm|permutation|order|argsort)(_.*)?", _DISTINCT, False),
-    (r"(.*_)?(sort(ed)?|unsort|shuffle|restore|keep|topk|unique)_(idx|inds?|ids|index|indices)", _DISTINCT, False),
-    (r"(ids|idx)_(sort(ed)?|shuffle|restore|keep)", _DISTINCT, False),
+    (rf"(.*_)?(layer|block|stage|head|task|dataloader|start|end)_{_POSITION}", INTEGER, False),
+    (r"(.*_)?(perm|permutation|order|argsort|arange)(_.*)?", _DISTINCT, False),
+    (rf"(.*_)?{_SORTED}_({_POSITION}|{_POSITIONS})|(ids|idx)_{_SORTED}", _DISTINCT, False),
     (r"(.*_)?edge_(index|idx)", _INDEX._replace(rank=2), True),
     (r"(.*_)?(senders?|receivers?)|edge_(src|dst|source|target|center|neighbor)", _VECTOR, True),
     (r"(idx|index)_([ijklm]{1,3}|[st]|src|dst)(_triples)?|segment_ids", _VECTOR, True),
     (r"(atom|node|edge)_types?(_flat)?|atomic_numbers?|species", _INDEX, True),
-    (r"(.*_)?(indices|indexes|idxs|inds|ids)", _INDEX, False),
-    (r"(.*_)?(idx|index|ind|id)[0-9]?|(idx|index)_.+|[ij]", _INDEX, False),
-    (r"batch(es)?|rows?|cols?|dst|labels?|cluster|(.*_)?ptr", _INDEX, False),
-    (r"(.*_)?(counts?|lens|sizes|seqlens|natoms|repeats|durations)|(seq_)?lengths", _INDEX, False),
-)  # fmt: skip
+    (rf"(.*_)?({_POSITIONS}|counts|lens|sizes|seqlens|durations)|(seq_)?lengths", _LIST, False),
+    (rf"(.*_)?{_POSITION}[0-9]?|(idx|index)_.+|[ij]", _INDEX, False),
+    (r"batch(es)?|rows?|cols?|dst|labels?|cluster|(.*_)?(ptr|count|natoms|repeats)", _INDEX, False),
+)
 _NOT_TENSORS = re.compile(
     r"(.*_)?(key|name|mode|config|cfg|args|kwargs|dict|list|cache|shape|device|dtype|fn|type)s?"
     r"|(use|return|with|output)_.+|training|data|batch_dict|ctx"
@@ -91,15 +95,17 @@ def _suggested(name: str) -> tuple[Value, bool] | None:
 
 def by_name(value: Value, name: str) -> Value:
     """``value``, with what its name suggests where nothing better is known."""
-    if value.kind not in ("unknown", "tensor") or (value.kind == "tensor" and value.dtype):
+    if value.kind not in ("unknown", "tensor"):
         return value
     suggestion, alone = _suggested(name) or (None, False)
     if suggestion is None:
         return value
+    if value.kind == "tensor" and value.dtype:
+        return value._replace(unique=True) if suggestion.unique and value.dtype == "int" else value
     if value.kind == "unknown":
         if alone:
             return suggestion._replace(options=value.options)
-        return value._replace(dtype="int", guessed=True, unique=suggestion.unique)
+        return suggestion._replace(kind="unknown", options=value.options, gradient=UNSURE)
     if suggestion.kind == "number" and value.guessed:
         return suggestion
     return value._replace(
@@ -125,9 +131,11 @@ def of_forward_argument(name: str) -> Value:
 
 def by_hint(value: Value, hint: str) -> Value:
     """``value``, with what a use of it gave away (``summary.hints``)."""
-    if hint == "index" and value.kind in ("unknown", "tensor") and value.dtype != "int":
+    if hint == "index":
+        if value.kind not in ("unknown", "tensor"):
+            return value
         return value._replace(kind="tensor", dtype="int", gradient=NO_GRADIENT, guessed=False)
-    if value.kind == "unknown" or (value.guessed and hint not in ("index", "tensor", "number")):
+    if value.kind == "unknown" or (value.guessed and hint not in ("tensor", "number")):
         return Value(hint, value.options)
     return value
 

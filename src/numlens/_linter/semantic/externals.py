@@ -48,6 +48,7 @@ _FIXED = {
 _GRAPH_BUILDERS = re.compile(r"torch_(cluster|geometric)\..*\.?(radius|knn)(_graph)?")
 _TENSOR_FUNCTION = re.compile(r"torch\.((nn\.functional|nn\.init|linalg|special|fft)\.)?\w+")
 _NUMPY_DISTINCT = ("arange", "permutation", "argsort", "unique", "nonzero", "flatnonzero")
+_NUMPY_MAKERS = ("zeros", "ones", "empty", "array", "asarray", "zeros_like", "ones_like")
 _NUMPY_INTEGERS = (*_NUMPY_DISTINCT, "randint", "argmax", "argmin", "integers")
 _SHARED_METHODS = frozenset(
     """
@@ -92,7 +93,7 @@ def function_result(name: str, arguments: Arguments, call: Call) -> Value:
 def _of_library(name: str, arguments: Arguments) -> Value:
     library, word = name.partition(".")[0], name.rpartition(".")[2]
     if library in ("numpy", "jax"):
-        dtype = tensors.dtype_of(arguments.at(None, "dtype"))
+        dtype = tensors.dtype_of(arguments.at(1 if word in _NUMPY_MAKERS else None, "dtype"))
         dtype = dtype or ("int" if word in _NUMPY_INTEGERS else None)
         kind = "array" if library == "numpy" else "jax"
         return Value(kind, dtype=dtype, unique=word in _NUMPY_DISTINCT)

@@ -1,6 +1,7 @@
 """The value of any term, worked out on demand and remembered."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from numlens._linter.semantic import conventions, externals, operators, tensors
 from numlens._linter.semantic.arguments import Argument, Arguments
 from numlens._linter.semantic.callers import Callers
 from numlens._linter.semantic.classes import Classes
+from numlens._linter.semantic.memo import Memo
 from numlens._linter.semantic.names import canonical, is_exported
 from numlens._linter.semantic.project import Call, Module, Project, Scope
 from numlens._linter.semantic.values import (
@@ -31,10 +33,11 @@ from numlens._linter.semantic.values import (
 )
 from numlens._linter.summary.terms import CALLS, NO_GRAD, OTHER_DEVICE, Term, last_word
 
-# How many assignments and calls are followed back from a question. Beyond that, a value is unknown.
-_DEEPEST = 60
 _MOVES = ("to", "cuda", "cpu", "float", "double", "half", "train", "eval", "requires_grad_")
 _ANY_MODULE = "torch.nn.Module"
+# Annotations that leave open what callers pass. Any other external class is taken at its word.
+_OPEN_TYPES = re.compile(r"^(typing|collections|builtins)|\.(dtype|device|_size\w*|typing\..*)$")
+_STRANGER = Value()
 _DEVICE_SETTERS = ("set_default_device", "set_default_tensor_type")
 
 
@@ -54,7 +57,7 @@ class Model:
         self.classes = Classes(self)
         self.callers = Callers(self)
         self.attributes_by_name: dict[str, Value] = {}  # Taken for any unknown object's.
-        self._depth = 0
+        self.memo = Memo()
         self._imported: dict[tuple[str, str], Value] = {}
         self._default_is_cpu = not any(
             project.modules_having(CALLS.format(word)) for word in _DEVICE_SETTERS
@@ -109,25 +112,8 @@ class Model:
         def work() -> Value:
             return join(self.value(term, function) for term in function.body.returns)
 
-        value = self._once(function, "returned", work, NOTHING)
+        value = self.memo.hop(lambda: self.memo.once(function, "returned", work, NOTHING))
         return UNKNOWN if value is NOTHING else value
-
-    def _once(
-        self, scope: Scope, key: object, work: Callable[[], Value], meanwhile: Value
-    ) -> Value:
-        """Remember the result of ``work``. If it needs itself, it gets ``meanwhile``."""
-        known: Value | None = scope.known.get(key)
-        if known is not None:
-            return known
-        if self._depth > _DEEPEST:
-            return UNKNOWN
-        scope.known[key] = meanwhile
-        self._depth += 1
-        try:
-            known = scope.known[key] = work()
-        finally:
-            self._depth -= 1
-        return known
 
     def _variable(self, term: Term, scope: Scope) -> Value:
         def work() -> Value:
@@ -135,19 +121,20 @@ class Model:
             value = set_at(self.value(assigned, scope), scope, line)
             return conventions.by_name(conventions.by_hint(value, hint) if hint else value, name)
 
-        return scope.known.get(id(term)) or self._once(scope, id(term), work, UNKNOWN)
+        return self.memo.once(scope, term, work)
 
     def _either(self, term: Term, scope: Scope) -> Value:
-        return self._once(
-            scope, id(term), lambda: join(self.value(part, scope) for part in term[1:]), UNKNOWN
+        return self.memo.once(
+            scope, term, lambda: join(self.value(part, scope) for part in term[1:])
         )
 
     def _loop(self, term: Term, scope: Scope) -> Value:
         def work() -> Value:
-            entry = scope.known[id(term)] = self.value(term[1], scope)
+            entry = self.value(term[1], scope)
+            self.memo.assume(scope, term, entry)
             return join([entry, self.value(term[2], scope)])
 
-        return self._once(scope, id(term), work, UNKNOWN)
+        return self.memo.once(scope, term, work)
 
     def _free(self, term: Term, scope: Scope) -> Value:
         owner = scope.module.scope(term[1])
@@ -159,9 +146,11 @@ class Model:
         is_parameter = inner[0] == "param"
         if stated.kind == "unknown" and is_parameter:
             stated = self._instance_named(annotation, scope.module)
-        if stated.kind in ("array", "foreign", "jax", "slice", "object"):
+        if stated is _STRANGER or stated.kind in ("array", "foreign", "jax", "slice", "object"):
             return stated
-        if is_parameter and stated.kind in ("dict", "set", "list") and stated.element is not None:
+        if is_parameter and (
+            stated.kind in ("dict", "set") or (stated.kind == "list" and stated.element)
+        ):
             return stated
         value = conventions.declared(stated, self.value(inner, scope))
         if value.kind in ("unknown", "nothing") and stated.kind == "unknown":
@@ -180,6 +169,8 @@ class Model:
                 return only(Instance(cls, False))
             case (External(name=name),) if name.startswith("torch.nn.") and name != _ANY_MODULE:
                 return only(Built(canonical(name), None))
+            case (External(name=name),) if not _OPEN_TYPES.search(name):
+                return _STRANGER
         return UNKNOWN
 
     def _import(self, dotted: str, module: Module) -> Value:
@@ -280,7 +271,7 @@ class Model:
                 value = value._replace(device=None)
             return value._replace(gradient=NO_GRADIENT) if flags & NO_GRAD else value
 
-        return self._once(scope, id(term), work, UNKNOWN)
+        return self.memo.once(scope, term, work)
 
     def _result(self, call: Call) -> Value:
         callee, word = call.term[1], last_word(call.term[1])
@@ -361,6 +352,7 @@ _EVALUATORS: dict[str, Callable[[Model, Any, Scope], Value]] = {
     "each": lambda m, t, s: Value(t[1], element=m.value(t[2], s)),
     "dict": lambda m, t, s: Value("dict", keys=m._all(t[1], s), items=m._all(t[2], s)),
     "element": lambda m, t, s: operators.element(m.value(t[1], s)),
+    "detached": lambda m, t, s: m.value(t[1], s)._replace(gradient=NO_GRADIENT),
     "star": lambda m, t, s: operators.element(m.value(t[1], s)),
     "unpack": lambda m, t, s: operators.unpacked(m.value(t[1], s), t[2]),
     "math": lambda m, t, s: operators.arithmetic(t[1], m._all(t[2], s)),

@@ -26,7 +26,7 @@ def combined(operands: Sequence[Value]) -> Value:
     opaque = any(operand.kind in ("unknown", "mixed") for operand in operands)
     dtypes = {operand.dtype for operand in tensors}
     if "float" in dtypes or any(o.kind == "number" and o.dtype == "float" for o in operands):
-        dtype = "float"
+        dtype: str | None = "float"
     else:
         dtype = None if None in dtypes or not dtypes else "int" if "int" in dtypes else "bool"
     devices = {operand.device for operand in tensors}
@@ -132,11 +132,13 @@ def _inside(container: Value) -> Value:
 
 def _of_array(base: Value, index: Value) -> Value:
     parts = (index.items or (UNKNOWN,)) if index.kind == "tuple" else (index,)
-    rank, unique, thin = base.rank, base.unique, None
+    rank, unique = base.rank, base.unique
+    thin = base.thin if all(part.kind in ("slice", "none") for part in parts) else None
     for position, part in enumerate(parts):
         if part.kind == "none":
             rank = None if rank is None else rank + 1
-            thin = -1 if position == len(parts) - 1 and position else position
+            is_last = position == len(parts) - 1 and position > 0
+            thin = thin if thin is not None else -1 if is_last else position
         elif part.kind == "number":
             rank = rank - 1 if rank else None
         elif part.kind != "slice":

@@ -1,5 +1,6 @@
 """The files of one run as modules and scopes, and the imports that join them."""
 
+import gc
 import marshal
 import os
 import re
@@ -14,13 +15,15 @@ from numlens._report import Note
 
 # Known by their public names, even while their own source is being linted.
 _LIBRARIES = frozenset(["torch", "numpy", "jax", *sys.stdlib_module_names])
+_MOST_UNPACKED = 24 << 20  # Unpacked, they take about eight times as much.
 _TEST_FILE = re.compile(r"(^|[/\\])(test_[^/\\]*|[^/\\]*_test\.py|conftest\.py)$")
 
 
 class Module:
     """One file."""
 
-    def __init__(self, path: str, summary: Summary) -> None:
+    def __init__(self, project: "Project", path: str, summary: Summary) -> None:
+        self.project = project
         self.path = path
         self.summary = summary
         stem = os.path.splitext(os.path.abspath(path))[0]
@@ -32,6 +35,9 @@ class Module:
         if number not in self._scopes:
             self._scopes[number] = Scope(self, number, Header(*self.summary.scopes[number]))
         return self._scopes[number]
+
+    def all_scopes(self) -> list["Scope"]:
+        return [self.scope(number) for number in range(len(self.summary.scopes))]
 
     def having(self, key: str) -> list["Scope"]:
         return [self.scope(number) for number in self.summary.keys.get(key, ())]
@@ -61,6 +67,8 @@ class Scope:
 
     @cached_property
     def body(self) -> Body:
+        self.module.project.unpacked.append(self)
+        self.module.project.unpacked_bytes += len(self._packed)
         return Body(*marshal.loads(self._packed)[1:])
 
     @property
@@ -118,7 +126,9 @@ class Project:
     """All the modules, and which scopes have each key of the summaries' indexes."""
 
     def __init__(self, summaries: Iterable[tuple[str, Summary]]) -> None:
-        self.modules = [Module(path, summary) for path, summary in summaries]
+        self.modules = [Module(self, path, summary) for path, summary in summaries]
+        self.unpacked: list[Scope] = []
+        self.unpacked_bytes = 0
         self._by_stem = {module.stem: module for module in self.modules}
         self._by_key: dict[str, list[Module]] = {}
         self._roots: dict[str, list[str]] = {}
@@ -128,6 +138,17 @@ class Project:
             self._add_roots(module.stem)
         self.find = cache(self._find)
         self.imports = cache(self._imports)
+
+    def make_room(self) -> None:
+        """Between questions, forget what was unpacked and worked out, if that is much."""
+        if self.unpacked_bytes > _MOST_UNPACKED:
+            for scope in self.unpacked:
+                del scope.body
+                scope.known = {}
+            for module in self.modules:
+                module.scope().known = {}
+            self.unpacked, self.unpacked_bytes = [], 0
+            gc.collect(0)
 
     def _add_roots(self, stem: str) -> None:
         """Any folder that is not a package may be on ``sys.path``."""

@@ -332,7 +332,8 @@ _WORDS: dict[Rule, str] = {
         new_zeros new_ones new_empty new_full""",
     _from_data: """tensor as_tensor from_numpy new_tensor Tensor FloatTensor LongTensor IntTensor
         BoolTensor ByteTensor""",
-    _converted: "to type type_as cpu cuda detach requires_grad float double half int long bool byte",
+    _converted: """to type type_as cpu cuda detach requires_grad float double half int long bool
+        byte""",
     _same: "clone contiguous pin_memory flip roll coalesce",
     _reshaped: """view reshape expand expand_as view_as reshape_as repeat permute unsqueeze squeeze
         flatten ravel unflatten t transpose narrow""",

@@ -106,6 +106,11 @@ class Value(NamedTuple):
         return ...
 
     @property
+    def is_several_integers(self) -> bool:
+        """Of an unknown value: whether its name says so."""
+        return self.kind == "unknown" and self.element is not None
+
+    @property
     def is_container(self) -> bool:
         return self.kind in ("list", "tuple", "set", "dict")
 

@@ -55,6 +55,13 @@ def _follow_watched(file: File) -> None:
                     uses.append((sort, term, file.span(place), None))
             elif sort == "listing":
                 if order.listing_matters(node, flow):
-                    uses.append((sort, term, file.span(node), order.is_iterated(node, flow)))
+                    uses.append((sort, term, file.span(node), _may_be_sorted(frame, node, flow)))
             elif (line := memory.first_read(node, flow, lambda: flow_of(file.tree))) is not None:
                 uses.append((sort, term, file.span(node), line))
+
+
+def _may_be_sorted(frame: Frame, node: ast.expr, flow: Flow) -> bool | None:
+    """Whether ``sorted`` may wrap an iterator here. False: only a list. None: nothing."""
+    if frame.look_up("sorted")[0] != "name" or flow.enclosing(node, ast.JoinedStr):
+        return None
+    return order.is_iterated(node, flow)

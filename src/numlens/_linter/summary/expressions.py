@@ -12,6 +12,8 @@ from numlens._linter.summary.terms import (
     CALLED_AT_ONCE,
     ENVIRON,
     IN_LOOP,
+    LIBRARY_STORES,
+    NO_GRAD,
     SLICE,
     SUBSCRIPTS,
     TEXT,
@@ -19,6 +21,7 @@ from numlens._linter.summary.terms import (
     UNKNOWN,
     Term,
     last_word,
+    origin,
 )
 
 _LONGEST_TEXT = 200
@@ -31,6 +34,9 @@ _OPERATORS = {ast.Div: "divide", ast.BitAnd: "bits", ast.BitOr: "bits", ast.BitX
 _DISPLAYS = {ast.List: "list", ast.Tuple: "tuple", ast.Set: "set"}
 _COMPREHENSIONS = {ast.ListComp: "list", ast.GeneratorExp: "list", ast.SetComp: "set"}
 _ENVIRONMENT_SETTERS = ("os.environ.setdefault", "os.environ.update", "os.putenv")
+_ENDS_GRADIENT = frozenset(
+    ["detach", "item", "tolist", "numpy", "long", "bool", "argmax", "argmin"]
+)
 # No rule looks for these, and they are a third of all calls.
 _EVERYDAY = frozenset(
     """
@@ -66,8 +72,10 @@ class Expressions(Frame):
             self.watched.append(("set", node, term))
 
     def store(self, target: ast.expr, value: Term, source: ast.AST | None = None) -> None:
-        """Assign ``value`` to a target of any form. ``source`` is the value's own node."""
+        """Assign ``value`` to a target of any form. ``source`` is its node in a plain ``a = b``."""
         if isinstance(target, ast.Name):
+            if self.context[1] & NO_GRAD and value[0] in ("math", "item"):
+                value = ("detached", value)
             self.assign(target.id, target.lineno, value)
         elif isinstance(target, ast.Attribute):
             owner = self._callee(target.value)
@@ -87,6 +95,9 @@ class Expressions(Frame):
     def record_store(self, owner: Term, name: str, value: Term, at: Any, source: Any) -> None:
         record = (owner, value, self.file.span(at), self.file.span(source), self.context)
         self.body.stores.setdefault(name, []).append(record)
+        self.file.is_plain[name] = self.file.is_plain.get(name, True) and hints.is_container(value)
+        if origin(owner)[0] == "name":
+            self.keys[LIBRARY_STORES] = None
         if hints.may_be_set(value, self.file):
             self.file.set_attributes.add(name)
 
@@ -107,7 +118,7 @@ class Expressions(Frame):
         self.change(target.value, ("changed", base, value))
 
     def _record_subscript(self, base: Term, index: Term, value: Term | None, at: ast.AST) -> None:
-        if hints.may_index_a_tensor(base, index):
+        if hints.may_index_a_tensor(base, index, self.file):
             self.body.subscripts.append((base, index, value, self.file.span(at), self.context))
             self.keys[SUBSCRIPTS] = None
 
@@ -137,6 +148,10 @@ class Expressions(Frame):
     def _call(self, node: ast.Call, flags: int = 0) -> Term:
         if type(node.func) is ast.Call:
             callee = self._call(node.func, CALLED_AT_ONCE)
+        elif type(node.func) is ast.Attribute and node.func.attr in _ENDS_GRADIENT:
+            before, self.context = self.context, (self.context[0], self.context[1] | NO_GRAD)
+            callee = self._callee(node.func)
+            self.context = before
         else:
             callee = self._callee(node.func)
         arguments = [_READERS[type(item)](self, item) for item in node.args]
@@ -145,7 +160,12 @@ class Expressions(Frame):
         call = ("call", callee, arguments, keywords, self.file.span(node), context)
         word = last_word(callee)
         hints.note_call(callee, word, arguments, keywords)
-        if word not in _EVERYDAY and (callee[0] != "name" or not callee[1].startswith("builtins.")):
+        if callee[0] == "name":
+            if callee[1].startswith("torch.ops.aten."):
+                word = callee[1].split(".")[3]  # And not the overload's name.
+            if not callee[1].startswith("builtins."):
+                self.body.calls.setdefault(word, []).append(call)
+        elif word not in _EVERYDAY or (callee[0] == "attr" and _is_at(callee[1])):
             self.body.calls.setdefault(word, []).append(call)
         if word in _WATCHED:
             self.watched.append((_WATCHED[word], node, call))
@@ -178,11 +198,12 @@ class Expressions(Frame):
 
     def _subscript(self, node: ast.Subscript) -> Term:
         base, index = self._callee(node.value), self.term(node.slice)
+        item = ("item", base, index)
         if index[0] != "const":
             self._record_subscript(base, index, None, node)
-            if base[0] == "attr" and base[2] == "at":
+            if _is_at(item):
                 self.keys[AT_UPDATES] = None
-        return ("item", base, index)
+        return item
 
     def _slice(self, node: ast.Slice) -> Term:
         for part in (node.lower, node.upper, node.step):
@@ -240,7 +261,9 @@ class Expressions(Frame):
         return ("math", "add", [operand])
 
     def _compare(self, node: ast.Compare) -> Term:
+        context, self.context = self.context, (self.context[0], self.context[1] | NO_GRAD)
         terms = [self.term(node.left), *[self.term(item) for item in node.comparators]]
+        self.context = context
         if isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
             return TRUTH
         return ("compare", terms)
@@ -280,6 +303,11 @@ class Expressions(Frame):
             if isinstance(child, ast.expr):
                 self.term(child)
         return UNKNOWN
+
+
+def _is_at(term: Term) -> bool:
+    """JAX's ``x.at[index]``."""
+    return term[0] == "item" and term[1][0] == "attr" and bool(term[1][2] == "at")
 
 
 def operator(node: ast.operator) -> str:

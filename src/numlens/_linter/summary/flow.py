@@ -2,7 +2,9 @@
 
 import ast
 from bisect import bisect_left
-from typing import Any
+from typing import Any, TypeVar
+
+Node = TypeVar("Node", bound=ast.AST)
 
 _LEAVES = (ast.expr_context, ast.operator, ast.cmpop, ast.Constant)
 
@@ -66,6 +68,12 @@ class Flow:
         if isinstance(target, ast.Attribute):
             return f".{target.attr}"
         return target.id if isinstance(target, ast.Name) else None
+
+    def enclosing(self, node: ast.AST, kind: type[Node]) -> Node | None:
+        holder = self.parents.get(node)
+        while holder is not None and not isinstance(holder, kind):
+            holder = self.parents.get(holder)
+        return holder
 
     def call_of(self, node: ast.AST) -> ast.Call | None:
         """The call to which ``node`` is an argument."""

@@ -5,6 +5,7 @@ import builtins
 import marshal
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from numlens._linter.summary.terms import UNKNOWN, Body, Context, Span, Term
@@ -26,6 +27,7 @@ class File:
         self.imports: dict[str, None] = {}
         self.stars: list[str] = []
         self.is_script = False
+        self.is_plain: dict[str, bool] = {}  # Whether an attribute has held only dicts and lists.
         self.set_attributes: set[str] = set()
         self._lines = None if text.isascii() else text.split("\n")
         self._encoded: dict[int, bytes] = {}
@@ -135,7 +137,9 @@ class Frame:
         try:
             return marshal.dumps((None, *self.body))
         except ValueError:  # Too deep. Written in order, each assignment refers to earlier ones.
-            return marshal.dumps((self._assignments, *self.body))
+            with suppress(ValueError):
+                return marshal.dumps((self._assignments, *self.body))
+        raise RecursionError("one expression is nested too deeply")
 
 
 def either(terms: Iterable[Term]) -> Term:
@@ -149,4 +153,4 @@ def either(terms: Iterable[Term]) -> Term:
 
 
 def _is_fallback(term: Term) -> bool:
-    return term[0] == "name" or (term[0] == "var" and term[3] == ("const", None))
+    return bool(term[0] == "name" or (term[0] == "var" and term[3] == ("const", None)))

@@ -1,7 +1,7 @@
 """What the spelling of a use gives away about a variable, or about a subscript."""
 
 from numlens._linter.summary.frame import File
-from numlens._linter.summary.terms import Term, last_word
+from numlens._linter.summary.terms import Term, last_word, origin
 
 # Methods that PyTorch's tensors have, and NumPy's arrays, pandas and the builtins do not.
 TENSOR_METHODS = frozenset(
@@ -110,23 +110,35 @@ def may_be_set(term: Term, file: File, depth: int = 0) -> bool:
         return bool(term[1][0].endswith(("set", "Set"))) and "ataset" not in term[1][0]
     if tag == "attr":
         return term[2] in file.set_attributes
-    return (tag == "seq" or tag == "each") and term[1] == "set"
+    return tag in ("seq", "each") and bool(term[1] == "set")
 
 
-def may_index_a_tensor(base: Term, index: Term) -> bool:
+def may_index_a_tensor(base: Term, index: Term, file: File) -> bool:
     """False for the great majority of subscripts, which need no more thought."""
     if index[0] == "seq":
         if all(_is_plain(item) for item in index[2]):
             return False
     elif _is_plain(index):
         return False
-    return not _is_plain(base) and base[0] != "seq"
+    if base[0] == "free":
+        base = file.frames[base[1]].names.get(base[2], base)
+    elif base[0] == "attr" and (base[2] == "shape" or file.is_plain.get(base[2])):
+        return False
+    return not is_container(base) and not _is_plain(base)
+
+
+def is_container(term: Term) -> bool:
+    """Whether it is written as a dict or a list."""
+    term = origin(term)
+    if term[0] == "typed":
+        return _is_plain(term)
+    return term[0] in ("dict", "seq", "each") or (term[0] == "call" and _is_plain(term))
 
 
 def _is_plain(term: Term) -> bool:
     """Whether it is surely a number, a string, a slice or a builtin container."""
-    while term[0] == "var":
-        term = term[3]
+    term = origin(term)
+    term = term[1] if term[0] == "detached" else term
     tag = term[0]
     if tag == "typed":
         return term[1][0].rpartition(".")[2] in _PLAIN_TYPES
@@ -138,12 +150,10 @@ def _is_plain(term: Term) -> bool:
     if tag == "call":
         return term[1][0] == "name" and last_word(term[1]) in _PLAIN_MAKERS
     if tag == "math":
-        return all(part[0] != "math" and _is_simple(part) for part in term[2])
+        return term[1] == "text" or all(map(_is_simple, term[2]))
     return tag in ("const", "slice", "dict", "compare") or (tag == "kind" and term[1] != "unknown")
 
 
 def _is_simple(term: Term) -> bool:
-    inner = term
-    while inner[0] == "var":
-        inner = inner[3]
+    inner = origin(term)
     return inner[0] not in ("math", "compare") and _is_plain(inner)

@@ -44,25 +44,20 @@ def first_read(node: ast.expr, flow: Flow, whole_file: Callable[[], Flow]) -> in
 
 def _attribute_read(name: str, node: ast.AST, is_parameter: bool, flow: Flow) -> int | None:
     """Methods run in any order, so any use that might fill the attribute clears it."""
-    owner: Any = node
-    while owner is not None and not isinstance(owner, ast.ClassDef):
-        owner = flow.parents.get(owner)
+    owner = flow.enclosing(node, ast.ClassDef)
     if owner is None or _fills_unseen(owner):
         return None
     reads = []
     for use in flow.uses(name):
-        holder = flow.parents[use]
-        if isinstance(use.ctx, ast.Store) and not isinstance(holder, ast.AugAssign):
-            if not owner.lineno <= use.lineno <= owner.end_lineno or holder.lineno == use.lineno:
-                continue
-            return None
+        is_own = flow.enclosing(use, ast.ClassDef) is owner
+        if isinstance(use.ctx, ast.Store) and not isinstance(flow.parents[use], ast.AugAssign):
+            continue
         use, _ = _outermost(use, flow)
         if _is_read(use, flow) or _is_in_forward(use, flow):
-            reads.append(int(use.lineno))
+            reads += [int(use.lineno)] * is_own
         elif not _is_shape(use, flow):
             return None
-    own = [line for line in reads if owner.lineno <= line <= owner.end_lineno]
-    return own[0] if own else 0 if is_parameter else None
+    return reads[0] if reads else 0 if is_parameter else None
 
 
 def _fills_unseen(owner: ast.ClassDef) -> bool:
@@ -81,14 +76,13 @@ def _outermost(node: Any, flow: Flow) -> tuple[Any, bool]:
     is_parameter = False
     while True:
         holder = flow.parents.get(node)
+        is_part = isinstance(holder, ast.Subscript) and holder.value is node
         if isinstance(holder, ast.Attribute) and holder.attr in _VIEWS:
             outer = flow.parents[holder]
             node = outer if isinstance(outer, ast.Call) and outer.func is holder else holder
         elif isinstance(holder, ast.Call) and called(holder) in ("Parameter", "Buffer"):
             node, is_parameter = holder, True
-        elif isinstance(holder, ast.Subscript) and holder.value is node:
-            node = holder
-        elif isinstance(holder, ast.IfExp) and holder.test is not node:
+        elif is_part or (isinstance(holder, ast.IfExp) and holder.test is not node):
             node = holder
         else:
             return node, is_parameter
@@ -119,6 +113,5 @@ def _is_in_forward(node: Any, flow: Flow) -> bool:
         return False
     if isinstance(holder, ast.Call) and called(holder).endswith("_"):
         return False
-    while node is not None and not isinstance(node, ast.FunctionDef):
-        node = flow.parents.get(node)
-    return node is not None and node.name == "forward"
+    function = flow.enclosing(node, ast.FunctionDef)
+    return function is not None and function.name == "forward"

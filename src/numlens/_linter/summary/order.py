@@ -17,9 +17,10 @@ _MAKE_SEQUENCE = frozenset(["list", "tuple"])
 _TAKE_ORDER = frozenset(["enumerate", "zip", "join", "next", "fromkeys", "fromiter", "extend"])
 _COLLECTORS = frozenset(
     ["append", "extend", "insert", "appendleft", "write", "writerow", "put", "add_module"]
-    + ["cat", "concat", "concatenate", "vstack", "hstack", "backward", "step"]
+    + ["backward", "step"]
     + ["rand", "randn", "randint", "random", "choice", "shuffle", "normal", "uniform"]
 )
+_JOINERS = frozenset(["cat", "concat", "concatenate", "stack", "vstack", "hstack", "tensor"])
 ORDERING_CALLS = _KEEP_ORDER | _TAKE_ORDER
 _DEEPEST = 12
 
@@ -89,7 +90,7 @@ class _Order:
         if name in ("extend", "append") and isinstance(call.func, ast.Attribute):
             return self._collection_matters(call.func.value, call, depth)
         if self.trusting:
-            return name in _TAKE_ORDER or name in _COLLECTORS or name in ("stack", "tensor")
+            return name in _TAKE_ORDER or name in _COLLECTORS or name in _JOINERS
         return name not in _IGNORE_ORDER and not name.endswith(("Error", "Exception"))
 
     def _is_kept(self, node: ast.AST) -> bool:
@@ -139,14 +140,17 @@ class _Order:
             elif isinstance(node, ast.AugAssign) and isinstance(node.value, ast.List):
                 if self._collection_matters(node.target, loop, depth):
                     return True
-            elif _numbers_items(node):
+            elif _accumulates(node):
                 return True
         return False
 
 
-def _numbers_items(node: ast.AST) -> bool:
-    """``ids[word] = len(ids)``."""
+def _accumulates(node: ast.AST) -> bool:
+    """``ids[word] = len(ids)``, or ``table = concat([table, part])``."""
     match node:
         case ast.Assign(targets=[ast.Subscript()], value=ast.Call(func=ast.Name(id="len"))):
             return True
+        case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() as call):
+            names = (part.id for part in ast.walk(call) if isinstance(part, ast.Name))
+            return called(call) in _JOINERS and name in names
     return False

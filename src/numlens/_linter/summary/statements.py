@@ -14,6 +14,7 @@ from numlens._linter.summary.terms import (
     IN_LOOP,
     IN_MAIN,
     MATH_ATTENTION,
+    MENTIONS,
     NO_GRAD,
     OTHER_DEVICE,
     UNKNOWN,
@@ -48,7 +49,7 @@ class Statements(Expressions):
     def _decorate(self, inner: "Statements", node: ast.expr) -> Term:
         term = self._callee(node)
         if term[0] == "name":  # A bare decorator is a call too.
-            call = ("call", term, [UNKNOWN], {}, self.file.span(node), self.context)
+            call: Term = ("call", term, [UNKNOWN], {}, self.file.span(node), self.context)
             self.body.calls.setdefault(last_word(term), []).append(call)
         inner.body.decorators.append(last_word(term[1] if term[0] == "call" else term))
         return term
@@ -68,7 +69,7 @@ class Statements(Expressions):
 
     def _parameter(self, argument: ast.arg, sort: str, default: ast.expr | None) -> None:
         name, line = argument.arg, argument.lineno
-        self.body.parameters.append((name, sort, default and self._default(default), line))
+        self.body.parameters.append((name, sort, self._default(default) if default else None, line))
         term: Term = ("param", name)
         if argument.annotation is not None and sort not in ("*", "**"):
             term = ("typed", annotation(argument.annotation, self), term)
@@ -118,15 +119,19 @@ class Statements(Expressions):
                 name = f"{module}.{alias.name}" if node.module else module + alias.name
                 self.file.imports[name] = None
                 self.bind(alias.asname or alias.name, ("name", name))
+                if alias.asname:  # Another file may import it by its new name.
+                    self.keys[MENTIONS.format(alias.name)] = None
 
     def _assign(self, node: ast.Assign) -> None:
         value = self.term(node.value)
+        ends = [(part.end_lineno, part.end_col_offset) for part in (node, node.value)]
+        is_plain = len(node.targets) == 1 and ends[0] == ends[1]
         for target in node.targets:
-            self.store(target, value, node.value)
+            self.store(target, value, node.value if is_plain else None)
 
     def _annotated(self, node: ast.AnnAssign) -> None:
         value = self.term(node.value) if node.value else ("kind", "nothing")
-        self.store(node.target, ("typed", annotation(node.annotation, self), value), node.value)
+        self.store(node.target, ("typed", annotation(node.annotation, self), value))
 
     def _augmented(self, node: ast.AugAssign) -> None:
         value, target = self.term(node.value), node.target
@@ -134,7 +139,7 @@ class Statements(Expressions):
             value = ("math", operator(node.op), [self.look_up(target.id), value])
         elif isinstance(target, ast.Attribute):
             value = ("math", operator(node.op), [self._callee(target), value])
-        self.store(target, value, node)
+        self.store(target, value)
 
     def _expression(self, node: ast.Expr) -> None:
         call = self.term(node.value)
@@ -277,7 +282,7 @@ def _entered(manager: Term, flags: int) -> int:
     manager = origin(manager)
     arguments = [*manager[2], *manager[3].values()] if manager[0] == "call" else []
     word = last_word(manager[1] if manager[0] == "call" else manager)
-    first = origin(arguments[0]) if arguments else ("const", True)
+    first: Term = origin(arguments[0]) if arguments else ("const", True)
     given = first[1] if first[0] == "const" else None
     if word == "no_grad" or (word, given) in (
         ("inference_mode", True),

@@ -14,7 +14,7 @@ list that its assignment made. Terms never cross scopes, so each scope is stored
     ("seq", kind, terms)             ("each", kind, term)             a display, a comprehension
     ("dict", keys, values)           ("element", term)                ("unpack", term, position)
     ("math", operator, terms)        ("compare", terms)               ("kind", "str")
-    ("not", term)
+    ("not", term)                    ("detached", term)               made with gradients off
     ("changed", term, by)            a container or tensor after something was written into it
 
 An annotation is ``(dotted name, annotation, ...)``. A span is ``(line, column, end line, end
@@ -52,6 +52,7 @@ EXTENDS = "({}):"
 MENTIONS = "&{}"
 SUBSCRIPTS = "[]"
 AT_UPDATES = "at[]"
+LIBRARY_STORES = "import.="
 USES = "uses"
 
 
