@@ -1,0 +1,1 @@
+"""Expressions over arrays, and the algebra that the rules share."""

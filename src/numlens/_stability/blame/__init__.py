@@ -1,0 +1,1 @@
+"""From a wrong result back to the operation that made it wrong."""

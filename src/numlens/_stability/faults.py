@@ -1,0 +1,107 @@
+"""The public records: faults, their kinds, the explanation that holds them, and repairs."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+
+class FaultKind(StrEnum):
+    """Why a result is wrong. The values are those of the JSON output."""
+
+    OVERFLOW = "overflow"
+    """A finite result is too large for its dtype, and became infinite."""
+    UNDERFLOW = "underflow"
+    """A result that is not zero is too small for its dtype, and lost its digits."""
+    DOMAIN = "domain"
+    """An operation has no value for its operands, as ``sqrt(-1)`` or ``inf - inf``."""
+    DIVISION_BY_ZERO = "division-by-zero"
+    """An exact zero is a divisor, or the operand of ``log``."""
+    SINGULAR_DERIVATIVE = "singular-derivative"
+    """The value is finite but its derivative is not, as for ``sqrt`` at 0."""
+    MASKED_BRANCH = "masked-branch"
+    """A NaN or an infinity that ``where`` or a mask should discard leaks out as ``0 * inf``."""
+    CANCELLATION = "cancellation"
+    """The result is finite, but rounding has taken its digits."""
+    LINEAR_ALGEBRA = "linear-algebra"
+    """A matrix is singular or indefinite, or its eigenvalues repeat."""
+    OUT_OF_BOUNDS = "out-of-bounds"
+    """An index lies outside its array."""
+    INPUT = "input"
+    """An argument, or an array that the function closes over, already holds a NaN or an inf."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    """One operation that spoils a result.
+
+    ``path``, ``line`` and the columns (characters, from 1) give the user's expression, and
+    ``source`` its line; each is None if unknown. ``element`` is the index in the operation's own
+    result, and ``steps`` the step of each loop around it, outermost first, from 0. ``chain`` goes
+    from the cause to the symptom. ``output`` names the spoilt element of the result, which is
+    ``value``; ``expected`` is what higher precision gives there, if that is a finite number.
+    """
+
+    kind: FaultKind
+    primitive: str
+    message: str
+    help: str
+    path: str | None = None
+    line: int | None = None
+    column: int | None = None
+    end_column: int | None = None
+    source: str | None = None
+    phase: Literal["forward", "backward"] = "forward"
+    dtype: str = ""
+    element: tuple[int, ...] = ()
+    steps: tuple[int, ...] = ()
+    chain: tuple[str, ...] = ()
+    output: str = ""
+    value: float = float("nan")
+    expected: float | None = None
+    digits_lost: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Explanation:
+    """The faults that reach a function's result, root cause first. There are none if it is right.
+
+    It prints as the report of ``numlens explain``, and shows as HTML in a notebook.
+    """
+
+    title: str
+    faults: tuple[Fault, ...] = ()
+
+    def to_json(self) -> str:
+        """The output of ``numlens explain --format json``."""
+        from numlens._stability.display import as_json
+
+        return as_json(self)
+
+    def __repr__(self) -> str:
+        from numlens._stability.display import as_text
+
+        return as_text(self).rstrip("\n")
+
+    def _repr_html_(self) -> str:
+        from numlens._stability.display import as_html
+
+        return as_html(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repair:
+    """One change, made by the named ``rules`` to remove ``fault``.
+
+    The errors are the largest relative ones of the rewritten part, in its value or in a slope
+    that is needed, where it failed; ``inf`` stands for a result that was not finite. A
+    ``convention`` gives an answer where mathematics has none. A fault that is ``nearby`` did not
+    show at the given arguments, but at a multiple of them.
+    """
+
+    fault: Fault
+    rules: tuple[str, ...]
+    description: str
+    convention: bool = False
+    nearby: bool = False
+    error_before: float
+    error_after: float

@@ -1,0 +1,1 @@
+"""Finding, checking and applying the rewrite that removes a fault."""

@@ -1,0 +1,139 @@
+"""The function to repair: the primal inside a derivative if it can be had, else the one given."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from numlens._decompiler.read.function import Traced, trace_function
+from numlens._errors import NumlensError
+from numlens._ir import Graph, all_operations, fingerprint
+from numlens._stability.repair.flat import Flat
+from numlens._stability.run.traceable import Runner
+from numlens._stability.transforms import Function, Transform, peel, transformed
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments of one call."""
+
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    static_argnums: int | Iterable[int] = ()
+    static_argnames: str | Iterable[str] = ()
+
+    def trace(self, function: Function, args: Sequence[Any] | None = None) -> Traced:
+        args = self.args if args is None else args
+        return trace_function(
+            function, args, self.kwargs, self.static_argnums, self.static_argnames
+        )
+
+
+class Subject:
+    """``whole``, the function that was given, is ``primal`` inside ``transforms``."""
+
+    def __init__(self, function: Function, call: Call) -> None:
+        self.call, self.whole = call, call.trace(function)
+        self.primal, self.transforms = self.whole, list[Transform]()
+        self._axes: list[int | None] = [None] * len(self.whole.graph.inputs)
+        transforms, inner = peel(function)
+        if transforms:
+            self._recover(inner, transforms)
+        self._equations = {
+            op.origin: op.equation for op in all_operations(self.primal.graph) if op.origin
+        }
+
+    def _recover(self, inner: Function, transforms: list[Transform]) -> None:
+        """Take the primal only if transforming it again gives the very program that was given."""
+        real = [transform for transform in transforms if transform.name != "jit"]
+        if any(transform.name == "vmap" for transform in real[1:]):
+            return
+        args = list(self.call.args)
+        try:
+            axes = _batch_axes(real[0], args)
+            rows = [
+                _row(leaf, axis, 0) for leaf, axis in zip(jax.tree.leaves(args), axes, strict=True)
+            ]
+            primal = self.call.trace(inner, jax.tree.structure(args).unflatten(rows))
+            again = self.call.trace(transformed(inner, transforms))
+        except (NumlensError, ValueError):
+            return
+        if fingerprint(Flat(again.graph).graph) == fingerprint(Flat(self.whole.graph).graph):
+            traced = [used for argument in primal.arguments or () for used in argument.traced]
+            axes += [None] * (len(traced) - len(axes))
+            self._axes = [axis for axis, used in zip(axes, traced, strict=True) if used]
+            self.primal, self.transforms = primal, transforms
+
+    def active(self) -> list[int]:
+        """The places of the inputs that are differentiated."""
+        chosen: set[int] = set()
+        for transform in self.transforms:
+            numbers = transform.options.get("argnums", 0) if transform.differentiates else ()
+            chosen.update(
+                n % len(self.call.args)
+                for n in ([numbers] if isinstance(numbers, int) else numbers)
+            )
+        owners = [
+            n
+            for n, argument in enumerate(self.primal.arguments or ())
+            for used in argument.traced
+            if used
+        ]
+        inputs = self.primal.graph.inputs
+        return [
+            place
+            for place, owner in enumerate(owners)
+            if owner in chosen and inputs[place].type.family == "float"
+        ]
+
+    def primal_leaves(self, leaves: Sequence[Any], element: tuple[int, ...]) -> list[Any]:
+        """The primal's inputs: under ``vmap``, those of the row that gives a result's element."""
+        return [
+            _row(leaf, axis, element[0] if element else 0)
+            for leaf, axis in zip(leaves, self._axes, strict=True)
+        ]
+
+    def runnable(self, graph: Graph) -> Callable[..., list[Any]]:
+        return Runner(equations=self._equations).function(graph)
+
+    def rebuilt(self, graph: Graph) -> Graph:
+        """The whole function, with another graph for its primal."""
+        arguments, run = self.primal.arguments or [], self.runnable(graph)
+
+        def primal(*args: Any, **kwargs: Any) -> Any:
+            values = zip(
+                arguments, (*args, *(kwargs[name] for name in self.call.kwargs)), strict=True
+            )
+            pairs = (
+                p for a, value in values for p in zip(jax.tree.leaves(value), a.traced, strict=True)
+            )
+            return self.primal.result.unflatten(run(*(leaf for leaf, used in pairs if used)))
+
+        static = [
+            n
+            for n, argument in enumerate(arguments)
+            if argument.traced and not any(argument.traced)
+        ]
+        return trace_function(
+            transformed(primal, self.transforms), self.call.args, self.call.kwargs, static
+        ).graph
+
+
+def _batch_axes(outermost: Transform, args: list[Any]) -> list[int | None]:
+    if outermost.name != "vmap":
+        return [None] * len(jax.tree.leaves(args))
+    axes = outermost.options.get("in_axes", 0)
+    nested = jax.tree.map(
+        lambda axis, tree: [axis] * len(jax.tree.leaves(tree)),
+        tuple(axes) if isinstance(axes, list) else axes,
+        tuple(args),
+        is_leaf=lambda axis: axis is None,
+    )
+    return list(jax.tree.leaves(nested, is_leaf=lambda axis: axis is None))
+
+
+def _row(leaf: Any, axis: int | None, row: int) -> Any:
+    if axis is None:
+        return leaf
+    return leaf[(slice(None),) * (axis % leaf.ndim) + (min(row, leaf.shape[axis] - 1),)]

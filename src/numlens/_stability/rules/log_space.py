@@ -1,0 +1,289 @@
+"""Overflow and underflow of exponentials and long products.
+
+Every part of an expression is held as ``mantissa * exp(exponent)``, and the exponential is taken
+last, when exponents have cancelled. Softplus, sigmoid, tanh, softmax, log-softmax and logsumexp
+are what this gives for their formulas, in whatever order and scaling those were written.
+"""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import reduce
+from math import log
+from typing import NamedTuple
+
+from numlens._stability.algebra.contraction import Side
+from numlens._stability.algebra.difference import settled
+from numlens._stability.algebra.expression import (
+    LINEAR,
+    ONE,
+    ZERO,
+    Axes,
+    Expr,
+    absolute,
+    along,
+    call,
+    is_constant_along,
+    is_not_negative,
+    node,
+    number,
+    walk,
+    where,
+)
+from numlens._stability.algebra.polynomial import Polynomial, polynomial, product
+from numlens._stability.faults import FaultKind
+from numlens._stability.rules.rule import Rewrite, Setting
+
+_HALF = Fraction(1, 2)
+_ROOTS = {"sqrt": _HALF, "rsqrt": -_HALF, "cbrt": Fraction(1, 3)}
+_ENDS = frozenset({"log", "log1p", "log2", "div", "mul", "pow", "add", "sub", "neg", *_ROOTS})
+_SOURCES = frozenset({"exp", "exp2", "expm1", "sinh", "cosh", "logistic", "softmax", "tanh", "pow"})
+_NAMED = {
+    "log_softmax": "jax.nn.log_softmax",
+    "softmax": "jax.nn.softmax",
+    "logsumexp": "jax.nn.logsumexp",
+    "log_sigmoid": "jax.nn.log_sigmoid",
+    "softplus": "jax.nn.softplus",
+    "logaddexp": "jnp.logaddexp",
+    "logistic": "jax.nn.sigmoid",
+    "tanh": "jnp.tanh",
+}
+
+
+def in_log_space(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
+    if expr.op not in _ENDS:
+        return
+    before = walk(expr)
+    limit = round(0.75 * log(setting.precision.largest))
+    if any(part.op in _SOURCES for part in before):
+        named = _Form(limit, named=True).plain(expr)
+        used = {part.op for part in walk(named) if part not in before}
+        names = " and ".join([name for op, name in _NAMED.items() if op in used][:2])
+        reason = (
+            f"written with {names}, which" if names else "the exponents are combined first, which"
+        )
+        yield Rewrite(named, "log-space", f"{reason} cannot overflow")
+        reason = "the largest exponent is subtracted before exp is taken"
+        yield Rewrite(_Form(limit).plain(expr), "shift", reason)
+    if setting.kind in (FaultKind.OVERFLOW, FaultKind.UNDERFLOW):
+        for named_too in (True, False):
+            summed = _Form(limit, named_too, logarithms=True).plain(expr)
+            yield Rewrite(summed, "log-space", "the product is a sum of logarithms")
+
+
+class Scaled(NamedTuple):
+    """``mantissa * exp(exponent)``."""
+
+    mantissa: Expr
+    exponent: Expr = ZERO
+
+
+class _Form:
+    """With ``named``, sums become ``logaddexp`` and its kin; otherwise they are shifted by their
+    largest exponent. With ``logarithms``, the plain factors of products join the exponent."""
+
+    def __init__(self, limit: int, named: bool = False, logarithms: bool = False) -> None:
+        self.limit, self.named, self.logarithms = limit, named, logarithms
+        self._done: dict[Expr, Scaled] = {}
+
+    def plain(self, expr: Expr) -> Expr:
+        return _value(self.scaled(expr))
+
+    def scaled(self, expr: Expr) -> Scaled:
+        if expr not in self._done:
+            mantissa, exponent = self._scaled(expr)
+            self._done[expr] = Scaled(mantissa, polynomial(exponent).expression())
+        return self._done[expr]
+
+    def _scaled(self, expr: Expr) -> Scaled:
+        op, args = expr.op, expr.args
+        if found := self._source(expr):
+            return found
+        if op in ("log", "log2", "log1p"):
+            mantissa, exponent = self.scaled(1 + args[0] if op == "log1p" else args[0])
+            if exponent is ZERO:
+                return Scaled(expr)
+            whole = _folded(exponent) + (ZERO if _is_sign(mantissa) else call("log", mantissa))
+            return Scaled(whole / call("log", 2) if op == "log2" else whole)
+        if op in ("add", "sub"):
+            return self._sum(expr)
+        if op in ("mul", "div", "prod", "cumprod", "pow", *_ROOTS):
+            return self._product(expr)
+        if op not in ("neg", "abs", "where", "dot", "sum", "cumsum", *LINEAR):
+            return Scaled(expr)
+        parts = [self.scaled(arg) for arg in args]
+        mantissas = [part.mantissa for part in parts]
+        if all(part.exponent is ZERO for part in parts):
+            return Scaled(expr.on(*mantissas))
+        if op in ("neg", "abs"):
+            return Scaled(
+                -mantissas[0] if op == "neg" else absolute(mantissas[0]), parts[0].exponent
+            )
+        if op == "where":
+            return Scaled(*(where(args[0], *pair) for pair in zip(*parts[1:], strict=True)))
+        if op == "dot":
+            return self._dot(expr, parts)
+        if op in LINEAR:
+            return Scaled(*(_moved(expr, _folded(half)) for half in parts[0]))
+        return self._reduction(expr, parts[0])
+
+    def _source(self, expr: Expr) -> Scaled | None:
+        op, u = expr.op, expr.args[0] if expr.args else ZERO
+        if op in ("exp", "exp2"):
+            return Scaled(ONE, u if op == "exp" else call("log", 2) * u)
+        if op == "logistic":
+            return Scaled(ONE, call("log_sigmoid", u))
+        if op == "softmax":
+            return Scaled(ONE, along("log_softmax", u, expr.param))
+        if op == "expm1":
+            return self._added([Scaled(ONE, u), Scaled(-ONE)])
+        if op in ("cosh", "sinh"):
+            mantissa, exponent = self._added(
+                [Scaled(ONE, u), Scaled(ONE if op == "cosh" else -ONE, -u)]
+            )
+            return Scaled(_HALF * mantissa, exponent)
+        return None
+
+    def _factor(self, expr: Expr) -> Scaled:
+        """A factor of a product."""
+        mantissa, exponent = self.scaled(expr)
+        if not self.logarithms or mantissa.value is not None or _is_sign(mantissa):
+            return Scaled(mantissa, exponent)
+        sign = ONE if is_not_negative(mantissa) else call("sign", mantissa)
+        return Scaled(sign, exponent + call("log", absolute(mantissa)))
+
+    def _product(self, expr: Expr) -> Scaled:
+        op, args = expr.op, expr.args
+        (m, s), (n, t) = self._factor(args[0]), self._factor(args[-1])
+        if op in ("prod", "cumprod"):
+            if (m.value or 0) > 0:
+                m, s = ONE, s + call("log", m)
+            total = s if s is ZERO else along("sum" if op == "prod" else "cumsum", s, expr.param)
+            return Scaled(m if m is ONE else expr.on(m), total)
+        if op in ("mul", "div"):
+            return Scaled(m * n, s + t) if op == "mul" else Scaled(m / n, s - t)
+        power = number(_ROOTS[op]) if op in _ROOTS else args[1]
+        if op == "pow" and power.value is None and (m.value or 0) > 0:
+            return Scaled(ONE, power * (s + call("log", m)))
+        whole = op == "cbrt" or power.value is not None and power.value.denominator == 1
+        if m is ONE or _is_sign(m) and not whole:
+            return Scaled(ONE, power * s)
+        return Scaled(call(op, m, *args[1:]), power * s)
+
+    def _sum(self, expr: Expr) -> Scaled:
+        # 1 - sigmoid(x) has lost its digits before any logarithm is taken.
+        if len(polynomial(expr)) > 1 and len(polynomial(exact := settled(expr))) == 1:
+            if not any(part.op == "expm1" for part in walk(exact)):
+                return self.scaled(exact)
+        sides = [self.scaled(arg) for arg in expr.args]
+        if all(side.exponent is ZERO for side in sides):
+            return Scaled(expr.on(*(side.mantissa for side in sides)))
+        terms = [(self.scaled(product(m)), c) for m, c in polynomial(expr).terms.items()]
+        return self._added([Scaled(c * term.mantissa, term.exponent) for term, c in terms])
+
+    def _added(self, terms: list[Scaled]) -> Scaled:
+        if len(terms) < 2:
+            return terms[0] if terms else Scaled(ZERO)
+        numbers = [term.mantissa.value or 0 for term in terms]
+        if self.named and all(numbers) and (len(terms) == 2 or min(numbers) > 0):
+            logs = [t.exponent + call("log", abs(c)) for t, c in zip(terms, numbers, strict=True)]
+            logs = sorted((polynomial(part).expression() for part in logs), key=lambda e: e.serial)
+            total = reduce(lambda a, b: node("logaddexp", a, b), logs)
+            if (numbers[0] > 0) == (numbers[1] > 0):
+                return Scaled(ONE if numbers[0] > 0 else -ONE, total)
+            up, down = (
+                t.exponent + call("log", abs(c))
+                for c, t in sorted(zip(numbers, terms, strict=True), key=lambda p: -p[0])
+            )
+            return Scaled(call("tanh", polynomial(_HALF * (up - down)).expression()), total)
+        exponents = dict.fromkeys(_folded(term.exponent) for term in terms)
+        shift = node("stop_gradient", reduce(lambda a, b: call("max", a, b), exponents)).called(
+            "shift"
+        )
+        shifted = (t.mantissa * call("exp", _folded(t.exponent) - shift) for t in terms)
+        return Scaled(sum(shifted, ZERO), shift)
+
+    def _reduction(self, expr: Expr, part: Scaled) -> Scaled:
+        axes: Axes = expr.param
+        if (self.named or expr.op == "cumsum") and (part.mantissa.value or 0) > 0:
+            op = "logsumexp" if expr.op == "sum" else "cumlogsumexp"
+            return Scaled(part.mantissa, along(op, _folded(part.exponent), axes))
+        operand, shift = self._shifted(part, axes)
+        return Scaled(expr.on(operand), shift)
+
+    def _shifted(self, part: Scaled, axes: Axes) -> Scaled:
+        """The same array, with an exponent that is constant along the axes."""
+        mantissa, exponent = part.mantissa, _folded(part.exponent)
+        if is_constant_along(exponent, axes):
+            return part
+        if mantissa.value is not None:
+            shift = node("stop_gradient", along("amax", exponent, axes)).called("shift")
+            return Scaled(mantissa * call("exp", exponent - shift), shift)
+        # A term whose weight is zero must not set the shift, however large its exponent.
+        counted = where(node("ne", mantissa, ZERO), exponent, float("-inf"))
+        shift = node("stop_gradient", along("amax", counted, axes)).called("shift")
+        return Scaled(mantissa * call("exp", call("min", exponent - shift, self.limit)), shift)
+
+    def _dot(self, expr: Expr, parts: list[Scaled]) -> Scaled:
+        sides = [Side(expr, 0), Side(expr, 1)]
+        shifted = [
+            self._shifted(part, side.summed) for part, side in zip(parts, sides, strict=True)
+        ]
+        shifts = (
+            side.aligned(p.exponent, reduced=True) for p, side in zip(shifted, sides, strict=True)
+        )
+        return Scaled(expr.on(*(part.mantissa for part in shifted)), sum(shifts, ZERO))
+
+
+def _moved(expr: Expr, operand: Expr) -> Expr:
+    return operand if operand.op == "number" else expr.on(operand, *expr.args[1:])
+
+
+def _is_sign(expr: Expr) -> bool:
+    """Whether it is a product of signs. Under a logarithm or a root, that can only be 1."""
+    if expr.op in ("mul", "div", "prod", "cumprod", "reshape", "cast"):
+        return all(map(_is_sign, expr.args))
+    return expr is ONE or expr.op == "sign"
+
+
+def _folded(exponent: Expr) -> Expr:
+    """An exponent in which ``x - logsumexp(x)`` and its kin are one stable function each."""
+    total = polynomial(exponent)
+    for factors, c in list(total.terms.items()):
+        if len(factors) != 1 or factors[0][1] != 1:
+            continue
+        whole = factors[0][0]
+        rest = total - Polynomial.of(whole) * c
+        options = []
+        if whole.op == "logaddexp":
+            for a, b in (whole.args, whole.args[::-1]):
+                gap = polynomial(b - a).expression()
+                stable = Polynomial.of(call("softplus", gap))
+                if c < 0:
+                    stable = Polynomial.of(call("log_sigmoid", polynomial(-gap).expression())) * -1
+                options.append(rest + (polynomial(a) + stable) * c)
+        elif whole.op == "logsumexp":
+            normalised = along("log_softmax", _unshifted(whole.args[0], whole.param), whole.param)
+            options.append(rest + (polynomial(whole.args[0]) - Polynomial.of(normalised)) * c)
+        best = min(options, key=len, default=total)
+        total = best if len(best) <= len(total) else total
+    return total.expression()
+
+
+def _unshifted(logits: Expr, axes: Axes) -> Expr:
+    """Without the terms that softmax ignores, as they are the same all along its axes."""
+    terms = polynomial(logits).terms
+    kept = {m: c for m, c in terms.items() if not is_constant_along(product(m), axes)}
+    return Polynomial(kept).expression()
+
+
+def _value(part: Scaled) -> Expr:
+    result, rest = part.mantissa, Polynomial({})
+    for factors, c in polynomial(_folded(part.exponent)).terms.items():
+        inner = factors[0][0] if len(factors) == 1 and factors[0][1] == 1 else ZERO
+        if inner.op == "log_sigmoid" and c > 0:
+            result *= call("logistic", inner.args[0]) ** c
+        elif inner.op == "log_softmax" and c > 0:
+            result *= along("softmax", inner.args[0], inner.param) ** c
+        else:
+            rest += Polynomial({factors: c})
+    return result * call("exp", rest.expression())

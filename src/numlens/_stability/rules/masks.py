@@ -1,0 +1,189 @@
+"""Singular points that a mask should hide, or at which a convention gives the answer.
+
+The gradient of a branch that ``where`` discards is multiplied by zero, and zero times NaN is NaN.
+A second ``where``, on the branch's operand, drops that NaN.
+"""
+
+from collections.abc import Iterator
+from math import inf
+
+from numlens._stability.algebra.expression import (
+    LINEAR,
+    ONE,
+    ZERO,
+    Expr,
+    absolute,
+    along,
+    call,
+    is_constant_along,
+    is_float,
+    negated,
+    node,
+    number,
+    reshape,
+    substitute,
+    walk,
+    where,
+)
+from numlens._stability.algebra.polynomial import Monomial, polynomial, product
+from numlens._stability.faults import FaultKind
+from numlens._stability.rules.rule import Rewrite, Setting
+
+# For each operator that can fail: an operand at which it, and its derivative, are finite.
+_SAFE = {
+    **dict.fromkeys("sqrt rsqrt cbrt log log2 pow div atan2 lgamma".split(), 1),
+    **dict.fromkeys("exp exp2 expm1 sinh cosh tan log1p asin acos atanh".split(), 0),
+    "acosh": 2,
+}
+_DOUBLE = "the discarded branch gets a safe operand, so that its gradient is finite"
+
+
+def shielded(expr: Expr, used: Expr, at_leaves: bool = False) -> Expr:
+    """``expr``, with safe operands wherever ``used`` does not hold.
+
+    They go in at the innermost operators that can fail or, with ``at_leaves``, at every input.
+    """
+    done: dict[tuple[Expr, Expr], Expr] = {}
+
+    def visit(part: Expr, used: Expr) -> Expr:
+        if (part, used) not in done:
+            done[part, used] = shield(part, used) if is_float(part) else part
+        return done[part, used]
+
+    def shield(part: Expr, used: Expr) -> Expr:
+        if part.op in ("number", "stop_gradient"):
+            return part
+        if part.op == "reshape":
+            return part.on(visit(part.args[0], reshape(used, *part.param[::-1])))
+        reaches = part.elementwise or part.op == "sum" and is_constant_along(used, part.param)
+        if part.op == "leaf" or not reaches:
+            return where(used, part, 1) if at_leaves else part
+        args = [visit(arg, used) for arg in part.args]
+        place = 1 if part.op == "div" else 0
+        if _can_fail(part) and args[place] is part.args[place] and args[place].op != "number":
+            args[place] = where(used, args[place], _SAFE[part.op])
+        return part.on(*args)
+
+    return visit(expr, used)
+
+
+def _can_fail(expr: Expr) -> bool:
+    power = expr.args[1].value if expr.op == "pow" else None
+    return expr.op in _SAFE and not (power is not None and power > 0 and power.denominator == 1)
+
+
+def double_where(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
+    if not setting.differentiated:
+        return
+    if expr.op == "where":
+        choices = [expr.args]
+    elif expr.op in ("max", "min"):
+        test = "lt" if expr.op == "max" else "gt"
+        choices = [(node(test, a, b), b, a) for a, b in (expr.args, expr.args[::-1])]
+    else:
+        return
+    for condition, yes, no in choices:
+        for at_leaves in (False, True):
+            new_yes = shielded(yes, condition, at_leaves)
+            new_no = shielded(no, negated(condition), at_leaves)
+            for a, b in dict.fromkeys([(new_yes, no), (yes, new_no), (new_yes, new_no)]):
+                if (a, b) != (yes, no):
+                    yield Rewrite(where(condition, a, b), "double-where", _DOUBLE)
+
+
+def zero_factor(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
+    """``w * f(x)`` is 0 where ``w`` is, as for ``x * log(x)`` or a mask that multiplies."""
+    if expr.op not in ("mul", "div") or len(polynomial(expr)) != 1:
+        return
+    factors, c = polynomial(expr).single()
+    for weight, power in factors:
+        others: Monomial = tuple(item for item in factors if item[0] is not weight)
+        rest = product(others)
+        if power < 0 or not any(map(_can_fail, walk(rest))):
+            continue
+        if not (setting.failing(weight) == 0).any():
+            continue
+        if rest.op == "log":
+            stable = c * node("xlogy", weight**power, rest.args[0])
+            yield Rewrite(stable, "xlogy", "x * log(y) is 0 where x is 0", claims_limit=True)
+        slope_of_norm = setting.kind == FaultKind.SINGULAR_DERIVATIVE and not setting.differentiated
+        customary = _is_mask(weight) or slope_of_norm and any(f.op == "sqrt" for f, _ in others)
+        zero = node("eq", weight, ZERO)
+        for idle in (zero, node("and", zero, negated(node("is_finite", rest)))):
+            for at_leaves in (False, True):
+                term = c * weight**power * shielded(rest, negated(idle), at_leaves)
+                yield Rewrite(
+                    where(idle, 0, term),
+                    "zero-factor",
+                    "a term is 0 where its weight is 0, whatever its other factor is",
+                    convention="value" if customary else None,
+                    claims_limit=True,
+                )
+
+
+def _is_mask(expr: Expr) -> bool:
+    if expr.op in LINEAR:
+        return not is_float(expr.args[0]) or _is_mask(expr.args[0])
+    return expr.op == "where" and ZERO in expr.args[1:]
+
+
+def zero_slope(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
+    """The derivative is 0 at a point where it has no finite value, as at the tip of a norm."""
+    op, args = expr.op, expr.args
+    if not setting.differentiated or not _can_fail(expr):
+        return
+    if op in ("sqrt", "cbrt", "pow") and (
+        op != "pow" or args[1].value is None or args[1].value > 0
+    ):
+        at, value = node("eq", args[0], ZERO), ZERO
+        if op == "pow" and args[1].value is None:
+            at = node("and", at, node("gt", args[1], ZERO))
+    elif op in ("acos", "asin", "acosh"):
+        at, value = node("eq", absolute(args[0]), ONE), expr.on(node("stop_gradient", args[0]))
+    else:
+        return
+    guarded = where(at, value, expr.on(where(at, _SAFE[op], args[0]), *args[1:]))
+    name = {"pow": "the power", "acos": "arccos", "asin": "arcsin", "acosh": "arccosh"}.get(op, op)
+    reason = f"the slope of {name} is taken to be 0 at the point where it is infinite"
+    yield Rewrite(guarded, "zero-slope", reason, convention="slope")
+
+
+def quarantine(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
+    """Where the mask is out of reach: a value that is not finite passes no gradient back."""
+    if setting.kind != FaultKind.MASKED_BRANCH or not setting.differentiated or not _can_fail(expr):
+        return
+    sound = node("is_finite", expr)
+    if expr.op in ("sqrt", "cbrt", "pow"):
+        sound = node("and", sound, node("ne", expr.args[0], ZERO))
+    safe = expr.on(
+        *(arg if arg.op == "number" else where(sound, arg, _SAFE[expr.op]) for arg in expr.args)
+    )
+    stable = where(sound, safe, node("stop_gradient", expr))
+    yield Rewrite(stable, "double-where", _DOUBLE, convention="slope")
+
+
+def empty_softmax(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
+    """A softmax gives zero weights to a row in which everything is masked."""
+    if expr.op != "div" or setting.kind not in (FaultKind.DOMAIN, FaultKind.DIVISION_BY_ZERO):
+        return
+    weights, total = expr.args
+    while total.op in ("cast", "reshape"):
+        total = total.args[0]
+    if total.op != "sum" or weights not in walk(total):
+        return
+    reason = "a row in which everything is masked gets zero weights"
+    if weights.op == "exp":
+        shifted = weights.args[0]
+        logits = (
+            shifted.args[0]
+            if shifted.op == "sub" and is_constant_along(shifted.args[1], total.param)
+            else shifted
+        )
+        empty = node("eq", along("amax", logits, total.param), number(-inf)).called("empty")
+        stable = where(empty, 0, along("softmax", where(empty, 0, logits), total.param))
+        yield Rewrite(stable, "empty-softmax", reason, convention="value")
+    elif any(part.op == "exp" for part in walk(weights)):
+        safe = where(call("eq", expr.args[1], ZERO), 1, expr.args[1])
+        yield Rewrite(
+            substitute(expr, {expr.args[1]: safe}), "empty-softmax", reason, convention="value"
+        )

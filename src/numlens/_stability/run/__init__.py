@@ -1,0 +1,1 @@
+"""Running a graph one operation at a time, beside a more precise shadow."""

@@ -1,0 +1,153 @@
+"""``numlens.stabilize``: the same function, rewritten to be right."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from numlens._decompiler.emit.options import Options
+from numlens._decompiler.emit.page import Page, write_page
+from numlens._errors import NoStableForm, NumlensError
+from numlens._ir import Graph
+from numlens._stability.diagnosis import Diagnosis, Examiner
+from numlens._stability.display import place
+from numlens._stability.explain import examiner_of
+from numlens._stability.faults import Fault, FaultKind, Repair
+from numlens._stability.repair.rounds import Applied, Rounds, badness
+from numlens._stability.repair.subject import Call, Subject
+from numlens._stability.repair.sweep import sweep
+from numlens._stability.run.frames import undisturbed
+from numlens._stability.stable_program import StableProgram
+
+_WHY_NOT = {
+    FaultKind.INPUT: "No rewrite can mend an input",
+    FaultKind.OUT_OF_BOUNDS: "No rewrite can mend an index",
+    FaultKind.LINEAR_ALGEBRA: "No rewrite can mend the matrix",
+}
+
+
+def stabilize(
+    fn: Callable[..., Any],
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+) -> Callable[..., StableProgram]:
+    """Make a function that takes arguments at which ``fn`` is wrong, and returns ``fn`` repaired.
+
+    >>> import jax, jax.numpy as jnp, numlens
+    >>> softplus = lambda x: jnp.log(1 + jnp.exp(x))
+    >>> float(numlens.stabilize(jax.grad(softplus))(100.0)(100.0))
+    1.0
+
+    A function that is right comes back unchanged. If no fault can be repaired, it raises
+    ``NoStableForm``. The static arguments are as for ``jax.jit``.
+    """
+
+    def stabilized(*args: Any, **kwargs: Any) -> StableProgram:
+        subject = Subject(fn, Call(args, kwargs, static_argnums, static_argnames))
+        with undisturbed():
+            examiner = examiner_of(fn, subject.whole)
+            first = examiner.examine()
+            if not first.faults:
+                return StableProgram(_page(subject, subject.primal.graph, []))
+            rounds = Rounds(subject, examiner, first)
+            rounds.repair()
+            if not rounds.applied or badness(rounds.diagnosis)[1] >= badness(first)[1]:
+                raise _refusal(examiner, first, rounds.diagnosis)
+            rounds.harden()
+            return _program(subject, rounds)
+
+    return stabilized
+
+
+def _refusal(examiner: Examiner, first: Diagnosis, last: Diagnosis) -> NoStableForm:
+    fault = (last.faults or first.faults)[0]
+    why = _WHY_NOT.get(fault.kind, "No rewrite that numlens knows is right there")
+    return NoStableForm(
+        f"no stable form of {_the(examiner.traced.title)}: {fault.message}, at "
+        f"{place(fault.path, fault.line)}. {why}.",
+        examiner.explanation(first.faults),
+    )
+
+
+def _the(title: str) -> str:
+    return f"the {title}" if " of " in title else title
+
+
+def _program(subject: Subject, rounds: Rounds) -> StableProgram:
+    repairs = [_repair(applied) for applied in rounds.applied]
+    remaining = rounds.diagnosis.faults
+    notes = [f"Repaired{_at(repair.fault)}: {repair.description}." for repair in repairs]
+    notes += [f"Not repaired{_at(fault)}: {fault.message}." for fault in remaining]
+    page = _page(subject, rounds.flat.closed(), list(dict.fromkeys(notes)))
+    program = StableProgram(
+        page, repairs, remaining, [partial(sweep, done.mend) for done in rounds.applied]
+    )
+    _confirm(program, subject.call, rounds.diagnosis)
+    return program
+
+
+def _at(fault: Fault) -> str:
+    unnamed = fault.path is None or fault.path.startswith("<")
+    return "" if unnamed else f" at {os.path.basename(fault.path or '')}:{fault.line}"
+
+
+def _repair(applied: Applied) -> Repair:
+    search, candidate = applied.mend.search, applied.mend.candidate
+    reasons = dict.fromkeys(
+        f"by convention, {step.reason}" if step.convention else step.reason
+        for step in candidate.steps
+    )
+    return Repair(
+        fault=applied.fault,
+        rules=tuple(dict.fromkeys(step.rule for step in candidate.steps)),
+        description="; ".join(reasons),
+        convention=candidate.convention,
+        nearby=applied.nearby,
+        error_before=search.worst(search.original),
+        error_after=search.worst(candidate),
+    )
+
+
+def _page(subject: Subject, graph: Graph, notes: Sequence[str]) -> Page:
+    """The primal as source and, if it was given transformed, one line that transforms it again."""
+    primal = replace(subject.primal, graph=graph, notes=[*subject.primal.notes, *notes])
+    page = write_page(primal, Options())
+    if not subject.transforms:
+        return page
+    name, code = subject.whole.name, page.name
+    while re.search(rf"\b{re.escape(name)}\b", page.source) or not name.isidentifier():
+        name = re.sub(r"\W", "_", name) + "_"
+    for transform in reversed(subject.transforms):
+        options = "".join(f", {key}={value!r}" for key, value in transform.options.items())
+        if transform.name != "jit" or not page.static:
+            code = f"jax.{transform.name}({code}{options})"
+    source = f"{_with_jax(page.source)}\n\n{name} = {code}\n"
+    return replace(
+        page, source=source, name=name, structure=page.structure and subject.whole.result
+    )
+
+
+def _with_jax(source: str) -> str:
+    if re.search(r"^import jax$", source, re.MULTILINE):
+        return source
+    first = re.search(r"^(import|from) (jax|numpy)\b", source, re.MULTILINE)
+    if first is None:
+        return "import jax\n" + ("" if source.startswith(("import", "from")) else "\n\n") + source
+    return f"{source[: first.start()]}import jax\n{source[first.start() :]}"
+
+
+def _confirm(program: StableProgram, call: Call, diagnosis: Diagnosis) -> None:
+    """Run the written source itself, which must be as finite as the graph that it came from."""
+    results = jax.tree.leaves(program(*call.args, **call.kwargs))
+    for result in diagnosis.symptoms.results:
+        if not np.isfinite(np.ravel(results[result.number])[np.isfinite(result.got)]).all():
+            raise NumlensError(
+                f"the repaired source of {program.name} is not finite where its graph is. "
+                "This is a fault in numlens; please report it."
+            )
