@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from numlens._report.finding import Finding, Note
+from numlens._report.finding import DeterministicMode, Finding, Note
 from numlens._report.report import Report
 
 _DEVICES = {"cpu": "the CPU", "cuda": "CUDA", "gpu": "a GPU"}
@@ -17,6 +17,18 @@ _MODES = {
     "raises": "deterministic mode raises an error here",
     "unaffected": "deterministic mode does not help",
 }
+_SUBJECTS = {"__getitem__": "indexing by a tensor", "__setitem__": "assigning through an index"}
+
+
+def subject(op: str) -> str:
+    """An operation's name, as it begins a sentence."""
+    return _SUBJECTS.get(op, op)
+
+
+def cure(change: str, mode: DeterministicMode | None) -> str:
+    """A change of code, and the alternative if deterministic mode fixes the operation."""
+    alternative = " Or call torch.use_deterministic_algorithms(True) first."
+    return change + alternative if mode == "fixed" else change
 
 
 def counted(number: int, noun: str) -> str:
@@ -67,8 +79,8 @@ def observed(finding: Finding) -> str:
         clauses.append(f"on {noun} {_spans(finding.ranks)}")
     seen = [" ".join(clauses)] if clauses else []
     if finding.impact is not None:
-        change = f"by {finding.impact:.1e}" if finding.impact else "by nothing"
-        seen.append(f"another summation order moves the results {change}")
+        moves = f"moves the results by {finding.impact:.1e}"
+        seen.append(f"another order {moves if finding.impact else 'does not move the results'}")
     return "; ".join(seen)
 
 

@@ -16,7 +16,6 @@ _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _GENERATED = re.compile(r"<eval_with_key|<frozen |.*torchinductor_")
 _SCRIPTS = os.path.join(sysconfig.get_path("scripts"), "")
-_ENGINE_CALLS = {"backward", "grad", "_engine_run_backward"}
 
 
 class Site(NamedTuple):
@@ -38,6 +37,26 @@ class Site(NamedTuple):
         return f"{self.path}:{self.line}"
 
 
+class Errand(Enum):
+    """Why PyTorch made a call that the user's line did not ask for."""
+
+    BACKWARD = auto()  # The site only says who started the backward pass.
+    RECEIVING = auto()  # A tensor arrives from another process.
+    LOADER = auto()  # A DataLoader sets itself up.
+
+
+# PyTorch's functions that show an errand, by file and name.
+_ERRANDS = {
+    ("__init__.py", "backward"): Errand.BACKWARD,
+    ("__init__.py", "grad"): Errand.BACKWARD,
+    ("graph.py", "_engine_run_backward"): Errand.BACKWARD,
+    ("reductions.py", "rebuild_tensor"): Errand.RECEIVING,
+    ("reductions.py", "rebuild_cuda_tensor"): Errand.RECEIVING,
+    ("dataloader.py", "_try_get_data"): Errand.RECEIVING,
+}
+_ERRAND_NAMES = {name for _, name in _ERRANDS}
+
+
 class Stack(NamedTuple):
     """Where a call comes from."""
 
@@ -47,9 +66,7 @@ class Stack(NamedTuple):
     """Its caller and, if both are in installed libraries, the nearest line of the user's own."""
     via: str
     """The innermost function of PyTorch's Python code, if the call went through any."""
-    via_file: str
-    from_engine: bool
-    """Whether autograd made the call, so that the site only says who started the backward pass."""
+    errand: Errand | None
 
 
 class _Owner(Enum):
@@ -77,14 +94,15 @@ class Locator:
     def stack(self, frame: FrameType | None) -> Stack:
         sites: list[Site] = []
         via: CodeType | None = None
-        from_engine = False
+        errand: Errand | None = None
         while frame is not None:
             code = frame.f_code
             owner = self._owners.get(code.co_filename) or self._owner(code.co_filename)
             if owner is _Owner.TORCH:
                 if not sites:
                     via = via or code
-                    from_engine = from_engine or _starts_engine(code)
+                    if errand is None and code.co_name in _ERRAND_NAMES:
+                        errand = _ERRANDS.get((os.path.basename(code.co_filename), code.co_name))
             elif owner is not _Owner.NOBODY and not _is_generated(frame):
                 if len(sites) < 2 or owner is _Owner.USER:
                     sites.append(self._site_of(code, frame.f_lasti))
@@ -92,8 +110,9 @@ class Locator:
                     break
             frame = None if frame is self._root else frame.f_back
         site, *callers = sites or [NOWHERE]
-        name, file = (via.co_name, via.co_filename) if via else ("", "")
-        return Stack(site, tuple(callers), name, file, from_engine)
+        if errand is None and via is not None and via.co_filename.endswith("dataloader.py"):
+            errand = Errand.LOADER
+        return Stack(site, tuple(callers), via.co_name if via else "", errand)
 
     def text(self, site: Site) -> str:
         """The source of the expression at a site that was found here."""
@@ -143,13 +162,6 @@ class Locator:
 def is_ours(filename: str) -> bool:
     """Whether a file is part of numlens."""
     return filename.startswith(_OURS)
-
-
-def _starts_engine(code: CodeType) -> bool:
-    if code.co_name not in _ENGINE_CALLS:
-        return False
-    folder, name = os.path.split(code.co_filename)
-    return name in ("__init__.py", "graph.py") and folder.endswith("autograd")
 
 
 def _is_generated(frame: FrameType) -> bool:

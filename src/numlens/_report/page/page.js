@@ -57,7 +57,8 @@
       update();
     });
   }
-  filters.addEventListener("input", update);
+  words.addEventListener("input", update);
+  for (const menu of menus) menu.addEventListener("change", update);
   fold.addEventListener("click", () => unfold(Boolean(fold.value)));
   addEventListener("beforeprint", () => unfold(true));
   filters.hidden = false;

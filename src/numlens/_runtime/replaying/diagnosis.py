@@ -9,7 +9,7 @@ from numlens._catalog import Operation, nearest, operations, parse_version
 from numlens._errors import NumlensError
 from numlens._report import Finding, Note
 from numlens._report.finding import DeterministicMode
-from numlens._report.wording import counted
+from numlens._report.wording import counted, cure, subject
 from numlens._runtime.replaying.compare import Comparison, Fork, Mismatch
 from numlens._runtime.replaying.recording import Input, Recording, Step
 
@@ -119,11 +119,11 @@ def unwritten_read(recording: Recording) -> Finding | None:
 
 
 def _of_fork(fork: Fork) -> Finding:
-    cause = FORK._replace(message=f"{FORK.message}: only {fork.taken_by} calls {{}} here")
+    cause = FORK._replace(message=f"{FORK.message}: only {fork.taken_by} comes to {{}} here")
     if fork.other is None:
         note = Note(message=f"{fork.other_by} has ended by then")
     else:
-        note = fork.other.site.note(f"{fork.other_by} goes on with {fork.other.name} here")
+        note = fork.other.site.note(f"{fork.other_by} goes on with {subject(fork.other.name)} here")
     return _finding(fork.taken, cause, [note])
 
 
@@ -149,7 +149,7 @@ def _of_mismatch(mismatch: Mismatch, comparison: Comparison, second: Recording) 
 
 
 def _of_input(step: Step, theirs: Input, ours: Input, comparison: Comparison) -> Finding:
-    source, used = ours.source, step.site.note(f"{step.name} first reads them here")
+    source, used = ours.source, step.site.note(f"{subject(step.name)} first reads them here")
     if source is None:
         return _finding(step, READS)
     if source.role == "wraps" and theirs.digest_at_source != ours.digest_at_source:
@@ -170,7 +170,7 @@ def _of_race(step: Step, entry: Operation, recording: Recording) -> Finding:
     with suppress(NumlensError):
         behaviour = entry.at(nearest(parse_version(setup.get("torch", ""))))
         mode = behaviour.mode if behaviour else None
-    cause = Cause(entry.code, f"a race: {{}} {entry.why}", entry.cure)
+    cause = Cause(entry.code, f"a race: {{}} {entry.why}", cure(entry.cure, mode))
     return _finding(step, cause, devices=entry.devices, deterministic_mode=mode)
 
 
@@ -180,7 +180,7 @@ def _finding(step: Step, cause: Cause, notes: list[Note] | None = None, **fields
         **step.site.fields(),
         code=cause.code,
         op=step.name,
-        message=cause.message.replace("{}", step.name),
+        message=cause.message.replace("{}", subject(step.name)),
         help=cause.help,
         phase="backward" if step.backward else "forward",
         notes=(*(notes or ()), *callers),

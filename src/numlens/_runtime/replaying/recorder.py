@@ -1,6 +1,5 @@
 """The observer behind ``replay``: it writes a digest of each operation's results."""
 
-import os
 import platform
 import threading
 import zlib
@@ -16,12 +15,11 @@ from numlens._runtime.replaying.habits import Habits, Kind, habits_of
 from numlens._runtime.replaying.memory import RECORDED, Memory, Writer, size_of
 from numlens._runtime.replaying.recording import End, Ending, Role, Step
 from numlens._runtime.replaying.recording import Writer as File
+from numlens._runtime.sites import Errand
 from numlens._runtime.tracing.charges import Charges
 from numlens._runtime.watch.operators import Call, Operator, Origin, is_plain, tensors
 from numlens._runtime.watch.watcher import Watcher
 
-_LOADER = os.path.join("data", "dataloader.py")
-_UNPICKLER = os.path.join("multiprocessing", "reductions.py")
 _LARGE = 1 << 20
 _HUGE = 1 << 26  # A wrapped array may be a whole data set on disk, of which little is ever read.
 
@@ -94,7 +92,7 @@ class Recorder:
     def _adopt(self, call: Call, habits: Habits) -> Any:
         """No event, since the batches of several workers arrive in any order."""
         result = call.run()
-        received = call.origin().stack.via_file.endswith(_UNPICKLER)
+        received = call.origin().stack.errand is Errand.RECEIVING
         step = self._step(call, "worker" if received else "loads")
         self._memory.made(result, Writer(foreign=True, step=step))
         return result
@@ -115,7 +113,7 @@ class Recorder:
 
     def _view(self, call: Call, habits: Habits) -> Any:
         result = call.run()
-        if not call.origin().stack.via_file.endswith(_UNPICKLER):
+        if call.origin().stack.errand is not Errand.RECEIVING:
             arguments = digests.of_arguments([*call.args, *call.kwargs.values()])
             self._event(self._step(call, "computes"), arguments, arguments)
         return result
@@ -139,9 +137,9 @@ class Recorder:
         return result
 
     def _compute(self, call: Call, habits: Habits) -> Any:
-        via_file = call.origin().stack.via_file
-        in_loader = via_file.endswith(_LOADER)
-        if via_file.endswith(_UNPICKLER) or (in_loader and not habits.random):
+        errand = call.origin().stack.errand
+        in_loader = errand is Errand.LOADER
+        if errand is Errand.RECEIVING or (in_loader and not habits.random):
             return call.run()
         inputs, unwritten = self._inputs(call, habits)
         generator = _generator(call) if habits.random else None

@@ -140,11 +140,13 @@ class Recording:
             lines = iter(lambda: file.readline(_LONGEST_LINE), b"")
             next(lines, None)
             for number, line in enumerate(lines, 2):
-                if not line.endswith(b"\n") and not file.peek(1):  # type: ignore[attr-defined]
-                    return  # The run was killed as it wrote.
+                if line.isspace():
+                    continue
                 try:
                     event = self._entry(json.loads(line.decode()), steps)
                 except (ValueError, TypeError, LookupError, RecursionError):
+                    if not line.endswith(b"\n") and not file.read(1):
+                        return  # The run was killed as it wrote.
                     raise self._refusal(f"line {number} is damaged. Record it again.") from None
                 if event is not None:
                     self.operations += 1

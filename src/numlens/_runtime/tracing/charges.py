@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from numlens._report import wording
 from numlens._runtime.sites import Site
 from numlens._runtime.tracing import suspects
 from numlens._runtime.tracing.judge import fused_attention_allowed
@@ -39,7 +40,7 @@ class Charges:
         charges = []
         for suspect in suspects.choose(candidates, call, origin, text):
             name = suspects.spelling(suspect, origin, text)
-            subject = name or origin.name
+            subject = wording.subject(name or origin.name)
             if name is None and call.backward and suspect.operation.phase == "forward":
                 subject = f"the gradient of {subject} calls {operator.kernel}, which"
             charges.append(Charge(suspect, origin, name or origin.name, subject))

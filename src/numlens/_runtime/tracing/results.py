@@ -31,7 +31,8 @@ class _Results:
     def __call__(self, call: Call) -> Any:
         result = self._observer(call)
         if call.operator.name == "_local_scalar_dense":
-            if not call.origin().stack.via_file:  # Not one of PyTorch's own, such as Adam's step.
+            # PyTorch reads numbers for itself too, such as Adam's step.
+            if call.origin().stack.via in ("", "__format__"):
                 self.add(call.args[0])
         elif not self._floats and not call.operator.is_view:
             floats = (t for t in tensors([result]) if t.is_floating_point() and is_plain(t))

@@ -78,7 +78,8 @@ def choose(suspects: tuple[Suspect, ...], call: Call, origin: Origin, text: str)
 
     def fit(candidate: Suspect) -> list[bool]:
         forward = candidate.operation.phase != "backward"
-        named = [hint in _spellings(candidate.operation.id) for hint in hints]
+        called, via, operator = (hint in _spellings(candidate.operation.id) for hint in hints)
+        named = [called, via, via or operator]
         return [*named, forward] if call.backward else [forward, *named]
 
     best: dict[tuple[str, ...], Suspect] = {}
@@ -93,7 +94,9 @@ def choose(suspects: tuple[Suspect, ...], call: Call, origin: Origin, text: str)
 
 def spelling(found: Suspect, origin: Origin, text: str) -> str | None:
     """The name under which the user called an entry's operation, if the origin is such a call."""
-    return next((h for h in _hints(origin, text) if h in _spellings(found.operation.id)), None)
+    name = next((h for h in _hints(origin, text) if h in _spellings(found.operation.id)), None)
+    # Pooling layers call these forms whether or not they return the indices.
+    return name.removesuffix("_with_indices") if name and name != _called(text) else name
 
 
 def _hints(origin: Origin, text: str) -> Iterator[str]:

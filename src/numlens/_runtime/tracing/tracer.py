@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from numlens._catalog import show_version
-from numlens._report import Finding, Note
+from numlens._report import Finding, Note, wording
 from numlens._report.finding import Phase
 from numlens._runtime.outcome import Outcome
 from numlens._runtime.sites import Site
@@ -96,6 +96,7 @@ class Tracer:
 
 def _finding(tally: _Tally) -> Finding:
     (operation, behaviour), origin, name, subject = tally.charge
+    mode = "raises" if tally.raises else behaviour.mode
     callers = list(tally.callers)
     notes = [Note(message=tally.verdict.reason)] if tally.verdict.reason else []
     notes += [caller.note("called from here") for caller in callers[:_CALLERS_SHOWN]]
@@ -106,11 +107,11 @@ def _finding(tally: _Tally) -> Finding:
         code=operation.code,
         op=name,
         message=f"{subject} {operation.why}",
-        help=operation.cure,
+        help=wording.cure(operation.cure, mode),
         confidence="certain" if tally.verdict.risk is Risk.CERTAIN else "possible",
         devices=tuple(sorted(tally.devices)),
         phase="both" if len(tally.phases) > 1 else next(iter(tally.phases), None),
-        deterministic_mode="raises" if tally.raises else behaviour.mode,
+        deterministic_mode=mode,
         notes=tuple(notes),
         calls=tally.calls,
     )

@@ -181,7 +181,7 @@ class Unpool(Updates):
     def run_shuffled(self, shuffle: Callable[[int], Tensor]) -> Any:
         order, shape = shuffle(self.slots().size(-1)), self.call["self"].shape
         values, slots = (part[..., order].reshape(shape) for part in (self.values(), self.slots()))
-        return self.call.run_with(**{"self": values, "indices": slots})
+        return self.call.run_with(self=values, indices=slots)
 
     def _planes(self, tensor: Tensor) -> Tensor:
         return tensor.flatten(-len(self.call["output_size"]))
@@ -199,7 +199,7 @@ class Bins(Updates):
     def run_shuffled(self, shuffle: Callable[[int], Tensor]) -> Any:
         order, weights = shuffle(self.count()), self.values()
         weights = None if weights is None else weights[order]
-        return self.call.run_with(**{"self": self.slots()[order], "weights": weights})
+        return self.call.run_with(self=self.slots()[order], weights=weights)
 
 
 class Table(Updates):

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
 
 from numlens._catalog import by_aten
@@ -15,6 +16,7 @@ from numlens._runtime.watch.operators import Call
 
 COLLECTIVES = {"c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd"}
 _BUILT_IN = {"prim", "prims", "profiler", "quantized", "mkldnn", "mkl", "inductor", *COLLECTIVES}
+_NATIVE = tuple(EXTENSION_SUFFIXES)
 _NAMED = 3
 _LINKS_WITHIN = 1 << 20  # A shared library names those that it links to near its start.
 
@@ -92,10 +94,16 @@ def _extensions() -> Iterator[str]:
         if package in ("torch", "functorch", "numpy") or package in sys.stdlib_module_names:
             continue
         # Asking a lazy module for an attribute could import it.
-        with suppress(AttributeError, OSError):
+        with suppress(AttributeError):
             path = object.__getattribute__(module, "__dict__").get("__file__")
-            if isinstance(path, str) and path.endswith(tuple(EXTENSION_SUFFIXES)):
-                with open(path, "rb") as file:
-                    start = file.read(_LINKS_WITHIN)
-                if (b"c10.dll" if os.name == "nt" else b"libc10.") in start:
-                    yield package
+            if isinstance(path, str) and path.endswith(_NATIVE) and _links_to_torch(path):
+                yield package
+
+
+@cache
+def _links_to_torch(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return (b"c10.dll" if os.name == "nt" else b"libc10.") in file.read(_LINKS_WITHIN)
+    except OSError:
+        return False

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from types import CodeType
 from typing import Any
@@ -13,6 +14,7 @@ from numlens._errors import NumlensError
 _LOSSES = {
     "lines": "backward operations are reported at the line that started the backward pass",
     "threads": "operations in other threads are not seen",
+    "inside": "kernels that use conj() or autocast inside may give other results",
     "inference": "some operations under inference_mode are not recognised",
 }
 
@@ -58,6 +60,12 @@ _push = _find("torch", "_C._push_on_torch_dispatch_stack", "threads")
 _pop = _find("torch", "_C._pop_torch_dispatch_stack", "threads")
 _has_kernel = _find("torch", "_C._dispatch_has_kernel_for_dispatch_key", "inference")
 _keys = _find("torch", "_C.DispatchKey", "inference")
+_exclude = _find("torch", "_C._dispatch_tls_set_dispatch_key_excluded", "inside")
+_is_excluded = _find("torch", "_C._dispatch_tls_is_dispatch_key_excluded", "inside")
+_LAZY_VIEWS, _AUTOCAST = (
+    [getattr(_keys, name) for name in names if hasattr(_keys, name)]
+    for names in (("Conjugate", "Negative"), ("AutocastCPU", "AutocastCUDA"))
+)
 _depth = _find("torch", "_C._len_torch_dispatch_stack")
 _eval_frame = _find("torch", "_C._dynamo.eval_frame")
 
@@ -93,6 +101,13 @@ def modes_on() -> int:
     return int(_depth()) if _depth else 0
 
 
+def honour_lazy_views() -> None:
+    """For the rest of a mode's handler, let ``conj()`` take effect inside kernels as it should."""
+    if _exclude:
+        for key in _LAZY_VIEWS:
+            _exclude(key, False)
+
+
 def schema(function: Any) -> Any:
     """An operator's declaration, or None for a higher-order operator such as ``torch.cond``."""
     return getattr(function, "_schema", None)
@@ -100,7 +115,7 @@ def schema(function: Any) -> Any:
 
 def decomposition(function: Any) -> Callable[..., Any] | None:
     """The kernel that spells an operator in terms of others, if it has none of its own."""
-    if not (_has_kernel and _keys and hasattr(function, "_op_dk")):
+    if not (_has_kernel and _keys and _exclude and hasattr(function, "_op_dk")):
         return None
     name, composite = function.name(), _keys.CompositeImplicitAutograd
     try:
@@ -109,7 +124,33 @@ def decomposition(function: Any) -> Callable[..., Any] | None:
             return None
     except RuntimeError:  # TorchScript's own operators are unknown to the dispatcher.
         return None
-    return lambda *args, **kwargs: function._op_dk(composite, *args, **kwargs)
+
+    def decomposed(*args: Any, **kwargs: Any) -> Any:
+        with torch.overrides.enable_reentrant_dispatch():
+            for key in _cast_by(name):  # Autocast has had its turn, and is off further in.
+                _exclude(key, True)
+            return function._op_dk(composite, *args, **kwargs)
+
+    return decomposed
+
+
+def honour_autocast(function: Any) -> None:
+    """For the rest of a mode's handler, let autocast reach the calls inside a kernel."""
+    if _exclude and _is_excluded and _has_kernel:
+        with torch.overrides.enable_reentrant_dispatch():
+            on = [key for key in _AUTOCAST if not _is_excluded(key)]
+        for key in on:
+            if key not in _cast_by(function.name()):
+                _exclude(key, False)
+
+
+@cache
+def _cast_by(name: str) -> list[Any]:
+    """The kinds of autocast that have a rule for an operator."""
+    try:
+        return [key for key in _AUTOCAST if _has_kernel(name, key)]
+    except RuntimeError:
+        return []
 
 
 def is_tracer(tensor_type: type) -> bool:

@@ -85,7 +85,7 @@ class Call:
     def run(self) -> Any:
         return self.operator.function(*self.args, **self.kwargs)
 
-    def run_with(self, **changed: Any) -> Any:
+    def run_with(self, /, **changed: Any) -> Any:
         """Run the operator with other values for some arguments that were given."""
         args = [changed.get(n, v) for n, v in zip(self.operator.positions, self.args, strict=False)]
         kwargs = {name: changed.get(name, value) for name, value in self.kwargs.items()}

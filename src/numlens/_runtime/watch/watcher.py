@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from numlens._runtime.sites import Locator
+from numlens._runtime.sites import Errand, Locator
 from numlens._runtime.watch import internals
 from numlens._runtime.watch.blind import BlindSpots
 from numlens._runtime.watch.operators import Call, Operator, Origin, is_plain, tensors
@@ -23,7 +23,10 @@ Observer = Callable[[Call], Any]
 """Runs a call and gives its result."""
 
 # Under any dispatch mode their gradients take another formula, with other kernels and other bits.
-_SHY_GRADIENTS = {"prod", "cumprod"}
+# Each is given with the argument whose gradient that is.
+_SHY_GRADIENTS = {"prod": "self", "cumprod": "self", "masked_fill": "value", "_linalg_det": "A"}
+# Kernels that are whole layers, within which autocast applies.
+_LAYERS = {"_transformer_encoder_layer_fwd", "_native_multi_head_attention"}
 
 _watchers: "weakref.WeakSet[Watcher]" = weakref.WeakSet()
 
@@ -58,6 +61,7 @@ class Watcher:
                 self._observer = None
 
     def _dispatch(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        internals.honour_lazy_views()
         if (observer := self._observer) is None:
             return function(*args, **kwargs)
         if types and (subclasses := [t for t in types if t is not torch.Tensor]):
@@ -84,14 +88,17 @@ class Watcher:
         self.operations += 1
         if operator.namespace != "aten":
             self.blind.saw_foreign(call)
+        if operator.name in _LAYERS or operator.namespace not in ("aten", "higher_order"):
+            internals.honour_autocast(function)
         result = observer(call)
-        if operator.kernel in _SHY_GRADIENTS and args[0].requires_grad:
-            self._shy.append((weakref.ref(result), origin()))
+        shy = _SHY_GRADIENTS.get(operator.kernel)
+        if shy and getattr(call[shy], "requires_grad", False):
+            self._shy.append((weakref.ref(next(tensors([result]))), origin()))
         return result
 
     def _origin(self, operator: Operator, node: Any, frame: FrameType) -> Origin:
         stack = self.locator.stack(frame)
-        if node is not None and stack.from_engine and (origin := self._origins.of(node)):
+        if node and stack.errand is Errand.BACKWARD and (origin := self._origins.of(node)):
             return origin
         return Origin(stack, operator.name)
 
