@@ -41,7 +41,7 @@ def test_a_wrapper_lists_its_callers(project):
         {
             "src/pkg/__init__.py": "from .total import total\n",
             "src/pkg/total.py": WRAPPER,
-            "src/pkg/a.py": "from . import total as add_up\n\n\ndef f(*a):\n    return add_up(*a)\n",
+            "src/pkg/a.py": "from . import total as add\n\n\ndef f(*a):\n    return add(*a)\n",
             "train.py": "import pkg\n\npkg.total(*data)\nother.total(1)\n",
         }
     )

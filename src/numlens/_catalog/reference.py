@@ -48,7 +48,7 @@ def _rules() -> Iterator[str]:
 def _operations() -> Iterator[str]:
     yield from ("# Operations", _GENERATED, _ABOUT_OPERATIONS)
     names = sorted(operations())
-    yield ", ".join(f"[{name}](#{name})" for name in names)
+    yield ",\n".join(f"[{name}](#{name})" for name in names)
     for name in names:
         yield from _operation(operations()[name])
 

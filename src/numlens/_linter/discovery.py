@@ -62,7 +62,7 @@ class Discovery:
                 if entry.is_dir(follow_symlinks=False):
                     if entry.name not in _NEVER and self._wanted(entry.path + os.sep, ignores):
                         waiting.append((entry.path, ignores))
-                elif entry.name.endswith(_SUFFIXES) and self._wanted(entry.path, ignores):
+                elif entry.name.lower().endswith(_SUFFIXES) and self._wanted(entry.path, ignores):
                     own = os.path.join(real, entry.name)
                     yield entry.path, os.path.realpath(own) if entry.is_symlink() else own
 

@@ -21,20 +21,23 @@ _RECURSION_LIMIT = 12_000  # Enough for the deepest term that a summary can hold
 
 def link(reads: list[Read], settings: Settings, version: Version) -> Outcome:
     failures = [Failure(path=r.path, message=r.result) for r in reads if isinstance(r.result, str)]
-    project = Project((r.path, r.result) for r in reads if not isinstance(r.result, str))
     devices = ("cpu", "cuda") if settings.device == "any" else (settings.device,)
     with room_to_work(_RECURSION_LIMIT):
+        project = Project((r.path, r.result) for r in reads if not isinstance(r.result, str))
         model = Model(project)
         modes = Modes(model, MODES.index(settings.deterministic))
-        check = Check(project, model, modes, version, devices)
-        sites = [site for family in FAMILIES for site in family(check)]
-        if cudnn_is_deterministic(check):
-            sites = [site for site in sites if site.group != "convolution"]
+        return _judge(Check(project, model, modes, version, devices), failures)
+
+
+def _judge(check: Check, failures: list[Failure]) -> Outcome:
+    sites = [site for family in FAMILIES for site in family(check)]
+    if cudnn_is_deterministic(check):
+        sites = [site for site in sites if site.group != "convolution"]
     sites = _collapsed(sorted(sites, key=lambda s: (s.scope.module.path, s.span, s.code)))
     kept = [site for site in sites if not _is_silenced(site)]
     findings = list(map(_finding, kept))
     fixes: dict[Finding, Edits] = {f: s.fix for f, s in zip(findings, kept, strict=True) if s.fix}
-    remarks = [*_warnings(project), *_uncovered(check, kept)]
+    remarks = [*_warnings(check.project), *_uncovered(check, kept)]
     return Outcome(findings, fixes, failures, remarks, len(sites) - len(kept))
 
 
@@ -43,17 +46,13 @@ def _collapsed(sites: list[Site]) -> list[Site]:
     groups: dict[object, list[Site]] = {}
     for site in sites:
         groups.setdefault(site.group or (site.scope.module, site.span, site.code), []).append(site)
-    return [
-        first._replace(
-            notes=(
-                Note(message=f"this also stands for {counted(len(rest), 'other use')}"),
-                *first.notes,
-            )
+    firsts = []
+    for first, *rest in groups.values():
+        count = Note(message=f"this also stands for {counted(len(rest), 'other use')}")
+        firsts.append(
+            first._replace(notes=(count, *first.notes)) if first.group and rest else first
         )
-        if first.group and rest
-        else first
-        for first, *rest in groups.values()
-    ]
+    return firsts
 
 
 def _is_silenced(site: Site) -> bool:

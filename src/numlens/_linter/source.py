@@ -34,7 +34,7 @@ class Source(NamedTuple):
 
 
 def is_notebook(path: str) -> bool:
-    return path.endswith(".ipynb")
+    return path.lower().endswith(".ipynb")
 
 
 def read_bytes(path: str) -> bytes:
@@ -110,4 +110,4 @@ def _syntax_message(source: Source, error: SyntaxError) -> str:
             f"{place} seems to use syntax of {python(*max(needed))}, which is newer than the "
             f"{python(*running)} that runs numlens. Run numlens on a newer Python."
         )
-    return f"syntax error at {place}, as {python(*running)} reads it: {error.msg}."
+    return f"syntax error at {place}, as {python(*running)} reads it: {error.msg.rstrip('.?')}."

@@ -65,6 +65,8 @@ def read_data(path: str, data: bytes) -> Read:
             result = (
                 "it is nested too deeply, or is too large, to be read. Exclude it, or split it."
             )
+        except Exception as error:  # noqa: BLE001 - the other files are still linted
+            result = f"numlens failed on it ({error!r}). Report that, and exclude it for now."
         gc.collect(0)
     return Read(path, digest(data), result)
 

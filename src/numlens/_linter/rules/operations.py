@@ -42,6 +42,7 @@ def _words() -> frozenset[str]:
         for operation in _catalog.operations().values()
         if any(row.varies for row in operation.history) and operation.id != "uninitialised"
         for name in operation.calls
+        if not name.endswith("__")  # ``rules.subscripts`` has those.
     )
 
 
@@ -204,14 +205,14 @@ def _subclasses(check: Check) -> Iterator[Scope]:
 
 def _builds(check: Check, cls: Scope) -> Iterator[Call]:
     yield from (call for call, _ in check.model.callers.of(cls))
-    for scope in cls.module.having(CALLS.format("__init__")):
-        if scope.owner is cls:
-            yield from (Call(scope, term) for term in scope.body.calls["__init__"])
+    for scope in cls.module.having_in(CALLS.format("__init__"), cls):
+        yield from (Call(scope, term) for term in scope.body.calls["__init__"])
 
 
 def _replaces_forward(cls: Scope) -> bool:
-    calling = cls.module.having(CALLS.format("forward"))
-    return "forward" in cls.body.variables and not any(scope.owner is cls for scope in calling)
+    return "forward" in cls.body.variables and not cls.module.having_in(
+        CALLS.format("forward"), cls
+    )
 
 
 def _subclass_sites(check: Check) -> Iterator[Site]:

@@ -55,7 +55,7 @@ class _Order:
         yield from late
         reported: set[Module] = set()
         for scope, draws in self.draws.items():
-            if scope in self.seeds or self._is_covered(scope):
+            if scope in self.seeds or scope.is_test or self._is_covered(scope):
                 continue
             if self.generator == TORCH and scope.module in reported:
                 continue
@@ -122,7 +122,7 @@ class _Order:
     def _is_covered(self, scope: Scope) -> bool:
         """Whether the program that it belongs to seeds the generator."""
         module = scope.module
-        if not module.summary.is_script and not self._runs_at_top(module):
+        if not self._is_program(module):
             return bool(self.general) or (bool(self.seeds) and self._is_seeded_on_entry(scope))
         for seeder in self.seeds:
             if seeder in self.direct and seeder not in self.general:
@@ -133,8 +133,11 @@ class _Order:
                 return True
         return bool(self.seeds) and self._is_seeded_on_entry(scope)
 
-    def _runs_at_top(self, module: Module) -> bool:
-        return module.scope() in self.draws or module.scope() in self.seeding_others
+    def _is_program(self, module: Module) -> bool:
+        """Whether it is run, and not just imported. A script may lack the usual guard."""
+        top = module.scope()
+        acts = top in self.draws or top in self.seeding_others
+        return module.summary.is_script or (acts and not self.check.project.is_packaged(module))
 
     def _reached(self, module: Module) -> set[Module]:
         if module not in self._reach:
@@ -143,11 +146,11 @@ class _Order:
 
     def _unseeded(self, scope: Scope, draws: list[Event]) -> Site | None:
         module = scope.module
-        is_program = module.summary.is_script or self._runs_at_top(module)
+        is_program = self._is_program(module)
         if not is_program:  # A library leaves seeding to its user, unless it seeds others itself.
             draws = [draw for draw in draws if not draw.is_layer]
             is_used = any(module in self._reached(script) for script in self.scripts[:20])
-            if scope.is_test or not (self.others or is_used):
+            if not self.others and not is_used:
                 return None
         elif not module.summary.is_script and all(draw.is_layer for draw in draws):
             return None

@@ -56,7 +56,7 @@ def _seedless(check: Check, call: Call, target: Target) -> Site | None:
         return None
     for scope in call.scope.module.having(CALLS.format("seed")):
         for later in scope.body.calls["seed"]:
-            if later[2] and id(call.term) in (_makers(check, Call(scope, later)) or ()):
+            if later[2] and id(call.term) in _makers(check, Call(scope, later))[0]:
                 return None
     word = target.name.rpartition(".")[2]
     effect = "ignores every global seed" if target.name in _OWN_GENERATORS else "discards the seed"
@@ -161,12 +161,12 @@ def _shuffles(arguments: Arguments) -> tuple[str, ...] | None:
 
 def _tells(check: Check, set_epoch: Call, sampler: Call) -> bool:
     """Whether this call of ``set_epoch`` may be on that sampler."""
-    makers = _makers(check, set_epoch)
-    return makers is None or id(sampler.term) in makers
+    makers, are_all = _makers(check, set_epoch)
+    return not are_all or id(sampler.term) in makers
 
 
-def _makers(check: Check, method: Call) -> list[int] | None:
-    """The identities of the calls that built a method's object; None unless all are known."""
+def _makers(check: Check, method: Call) -> tuple[list[int], bool]:
+    """The identities of the calls that built a method's object, and whether those are all."""
     receiver, _ = check.model.receiver(method) or (UNKNOWN, None)
     made = [id(o.call.term) for o in receiver.options if isinstance(o, Built) and o.call]
-    return made if made and receiver.closed else None
+    return made, bool(made) and receiver.closed

@@ -60,7 +60,8 @@ def _stores(check: Check, scope: Scope, name: str) -> Iterator[Site]:
                 )
                 yield from _benchmark(check, scope, span, value, fix)
             elif f"{module}.{name}" in _FUNCTIONS:
-                if value.kind != "object":  # A function in its place is a deliberate patch.
+                is_wrapped = origin(term)[0] == "call" and value.kind != "number"
+                if value.kind != "object" and not is_wrapped:  # Those are deliberate patches.
                     yield _assigned_function(scope, span, name, target, source, value)
             elif meant := _meant(module, name):
                 yield _misspelt(scope, span, f"{module}.{name}", meant, target, value)

@@ -110,10 +110,12 @@ class Classes:
                 yield self._through_instance(self.model.value(child.body.variables[name], child))
         if member is not None and "dataclass" in cls.body.decorators:
             yield from self._fields(cls, name)
-        for module in dict.fromkeys(relative.module for relative in family):
-            for scope in module.having(STORES.format(name)):
-                if scope.owner is None or scope.owner in family:
-                    yield from self._stored(scope, name, family)
+        key = STORES.format(name)
+        inside = [
+            scope for relative in family for scope in relative.module.having_in(key, relative)
+        ]
+        for scope in inside + cls.module.having_in(key, None)[:_MOST_RELATIVES]:
+            yield from self._stored(scope, name, family)
 
     def _stored(self, scope: Scope, name: str, family: list[Scope]) -> Iterator[Value]:
         for owner, term, span, _, _ in scope.body.stores[name]:

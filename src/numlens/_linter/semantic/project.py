@@ -30,6 +30,7 @@ class Module:
         self.folder, last = os.path.split(stem)
         self.stem = self.folder if last == "__init__" else stem
         self._scopes: dict[int, Scope] = {}
+        self._by_owner: dict[str, dict[Scope | None, list[Scope]]] = {}
 
     def scope(self, number: int = 0) -> "Scope":
         if number not in self._scopes:
@@ -41,6 +42,14 @@ class Module:
 
     def having(self, key: str) -> list["Scope"]:
         return [self.scope(number) for number in self.summary.keys.get(key, ())]
+
+    def having_in(self, key: str, owner: "Scope | None") -> list["Scope"]:
+        """The scopes with ``key`` that stand in one class, or in none."""
+        if key not in self._by_owner:
+            groups = self._by_owner[key] = {}
+            for scope in self.having(key):
+                groups.setdefault(scope.owner, []).append(scope)
+        return self._by_owner[key].get(owner, [])
 
     @cached_property
     def libraries(self) -> frozenset[str]:
@@ -156,6 +165,9 @@ class Project:
         while name and folder not in self._roots.setdefault(name, []):
             self._roots[name].append(folder)
             folder, name = os.path.split(folder)
+
+    def is_packaged(self, module: Module) -> bool:
+        return module.folder in self._by_stem
 
     def modules_having(self, key: str) -> list[Module]:
         return self._by_key.get(key, [])

@@ -14,13 +14,14 @@ _IGNORE_ORDER = frozenset(
 )
 _KEEP_ORDER = frozenset(["list", "tuple", "iter", "reversed", "map", "filter", "tqdm", "chain"])
 _MAKE_SEQUENCE = frozenset(["list", "tuple"])
-_TAKE_ORDER = frozenset(["enumerate", "zip", "join", "next", "fromkeys", "fromiter", "extend"])
+_TAKE_ORDER = frozenset(["enumerate", "zip", "join", "next", "fromiter", "extend"])
 _COLLECTORS = frozenset(
     ["append", "extend", "insert", "appendleft", "write", "writerow", "put", "add_module"]
     + ["backward", "step"]
     + ["rand", "randn", "randint", "random", "choice", "shuffle", "normal", "uniform"]
 )
 _JOINERS = frozenset(["cat", "concat", "concatenate", "stack", "vstack", "hstack", "tensor"])
+_MESSAGES = frozenset(["print", "warn", "warning", "info", "debug", "error"])
 ORDERING_CALLS = _KEEP_ORDER | _TAKE_ORDER
 _DEEPEST = 12
 
@@ -93,12 +94,13 @@ class _Order:
             return name in _TAKE_ORDER or name in _COLLECTORS or name in _JOINERS
         return name not in _IGNORE_ORDER and not name.endswith(("Error", "Exception"))
 
-    def _is_kept(self, node: ast.AST) -> bool:
+    def _is_kept(self, node: ast.AST | None) -> bool:
         """False for a joined text that only goes into a message."""
         while isinstance(node, ast.expr):
-            if isinstance(node, ast.Call) and called(node) in ("print", "warn", "warning", "info"):
+            is_told = isinstance(node, ast.Call) and called(node) in _MESSAGES
+            if is_told or isinstance(node, ast.JoinedStr):
                 return False
-            node = self.flow.parents[node]
+            node = self.flow.parents.get(node)
         return not isinstance(node, ast.Raise | ast.Assert)
 
     def _variable_matters(self, name: str, statement: Any, depth: int) -> bool:
