@@ -73,6 +73,11 @@ class Program:
             else function
         )
 
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        """Lets ``inspect`` and JAX see the function's own name and parameters."""
+        return self.function
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         static, structure = self._page.static, self._page.structure
         with self._precision():
