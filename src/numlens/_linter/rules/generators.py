@@ -60,6 +60,11 @@ _LAYERS = """Linear Bilinear Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2
     Embedding EmbeddingBag RNN LSTM GRU LSTMCell GRUCell MultiheadAttention Transformer
     TransformerEncoderLayer TransformerDecoderLayer""".split()  # noqa: SIM905
 
+_MODELS = re.compile(
+    r"torchvision\.models\.[a-z0-9_.]+|timm\.create_model|torch_geometric\.nn\.\w+Conv"
+)
+_FILLS = ("normal_", "uniform_", "random_", "bernoulli_", "exponential_")
+
 
 class Event(NamedTuple):
     call: Call
@@ -101,6 +106,9 @@ def is_seedless(target: Target) -> bool:
 
 def draws(check: Check) -> Iterator[Event]:
     words = {name.rpartition(".")[2] for name in (*_DRAWERS, *_SPLITTERS)}
+    for call in check.project.calls_of(_FILLS):
+        if call.term[1][0] == "attr" and "generator" not in call.term[3]:
+            yield Event(call, TORCH, call.term[1][2])
     cuda_is_seeded = any(
         target.name.startswith("torch.cuda.")
         for call in check.project.calls_of(["manual_seed", "manual_seed_all"])
@@ -123,6 +131,23 @@ def draws(check: Check) -> Iterator[Event]:
                     yield Event(call, TORCH, name)
             elif name.startswith("torch.nn.") and name.rpartition(".")[2] in _LAYERS:
                 yield Event(call, TORCH, name, is_layer=True)
+
+
+def builds_a_model(target: Target) -> bool:
+    """Whether it is a library's network or layer that starts from random weights."""
+    given = (target.arguments.get(None, name) for name in ("weights", "pretrained"))
+    is_trained = any(value is not None and value.literal not in (None, False) for value in given)
+    return bool(_MODELS.fullmatch(target.name)) and not is_trained
+
+
+def loads_in_workers(check: Check) -> bool:
+    """Whether every DataLoader has workers, each of which seeds all three from PyTorch's."""
+    counts = [
+        target.arguments.get(5, "num_workers")
+        for call in check.project.calls_of(["DataLoader"])
+        for target in check.model.targets(call)
+    ]
+    return bool(counts) and all(count is not None and count.literal != 0 for count in counts)
 
 
 def _is_on_cuda(target: Target) -> bool:

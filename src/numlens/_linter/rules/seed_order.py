@@ -5,6 +5,7 @@ one generator for draws of its own, as before one shuffle; it then covers only w
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from numlens._linter.rules import generators
 from numlens._linter.rules.check import Check, Site, some
@@ -15,6 +16,7 @@ from numlens._report import Note
 
 _DEEPEST = 4
 _LONGEST_LOOK = 30
+_FETCHERS = ("__getitem__", "__iter__", "__call__")
 
 Events = dict[Scope, list[Event]]
 
@@ -25,8 +27,7 @@ def check(check: Check) -> Iterator[Site]:
     draws = list(generators.draws(check))
     for generator in SEED_CALLS:
         own = [draw for draw in draws if draw.generator == generator]
-        order = _Order(check, generator, seeds, own, scripts)
-        yield from order.sites() if own else ()
+        yield from _Order(check, generator, seeds, own, scripts).sites()
 
 
 class _Order:
@@ -59,9 +60,23 @@ class _Order:
                 continue
             if self.generator == TORCH and scope.module in reported:
                 continue
+            if self._workers_seed and self._makes_samples(scope):
+                continue
             if site := self._unseeded(scope, draws):
                 reported.add(scope.module)
                 yield site
+
+    @cached_property
+    def _workers_seed(self) -> bool:
+        is_torch_seeded = any(seed.generator == TORCH for seed in self.others)
+        return is_torch_seeded and generators.loads_in_workers(self.check)
+
+    def _makes_samples(self, scope: Scope, depth: int = 0) -> bool:
+        """Whether it runs where a DataLoader fetches: in a dataset, a transform or a collation."""
+        if (scope.is_method and scope.name in _FETCHERS) or "collate" in scope.name:
+            return True
+        callers = self._calling(scope) if depth < 2 else []
+        return bool(callers) and all(self._makes_samples(c, depth + 1) for c in callers)
 
     def _is_general(self, scope: Scope) -> bool:
         if scope.kind == "module" or scope.name == "main":
@@ -212,6 +227,8 @@ class _Order:
                 if target.function is not None and self._may_draw(target.function, 0):
                     name = target.cls.name if target.cls else target.function.name
                     yield Event(call, self.generator, name, is_layer=target.cls is not None)
+                elif self.generator == TORCH and generators.builds_a_model(target):
+                    yield Event(call, TORCH, target.name, is_layer=True)
 
     def _draws_at_once(self, scope: Scope) -> list[Event]:
         """A loader or a sampler draws only when it is looped over."""

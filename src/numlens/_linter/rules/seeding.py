@@ -9,14 +9,20 @@ from numlens._linter.semantic.arguments import Arguments
 from numlens._linter.semantic.model import Target
 from numlens._linter.semantic.project import Call, Scope
 from numlens._linter.semantic.values import UNKNOWN, Built
-from numlens._linter.summary.terms import CALLS, Term, last_word
+from numlens._linter.summary.terms import CALLS, STORES, Term, last_word
 
 _OWN_GENERATORS = (
     *[f"numpy.random.{name}" for name in ("default_rng", "RandomState", "SeedSequence")],
     *[f"numpy.random.{name}" for name in ("PCG64", "MT19937", "Philox", "SFC64")],
     "random.Random",
 )
-_RESEEDERS = ("numpy.random.seed", "random.seed", "torch.seed", "torch.cuda.seed")
+_RESEEDERS = (
+    "numpy.random.seed",
+    "random.seed",
+    "torch.seed",
+    "torch.cuda.seed",
+    "torch.Generator.seed",
+)
 _OTHER_SEEDERS = ("torch.cuda.manual_seed", "torch.cuda.manual_seed_all", "jax.random.PRNGKey")
 _SEED_TAKERS = (*_OWN_GENERATORS, *generators.SEEDERS, *_OTHER_SEEDERS, "jax.random.key")
 _SOURCES = {
@@ -43,7 +49,7 @@ def check(check: Check) -> Iterator[Site]:
     words = {name.rpartition(".")[2] for name in (*_SEED_TAKERS, *_RESEEDERS)}
     for call in check.project.calls_of(words):
         targets = check.model.targets(call)
-        if not targets and last_word(call.term[1]) == "manual_seed":
+        if not targets and last_word(call.term[1]) == "manual_seed":  # Of a generator.
             targets = [Target(check.model.arguments(call), generators.SEED_CALLS["torch"])]
         for target in targets[:1]:
             if site := _seedless(check, call, target) or _varying(check, call, target):
@@ -60,7 +66,7 @@ def _seedless(check: Check, call: Call, target: Target) -> Site | None:
                 return None
     word = target.name.rpartition(".")[2]
     effect = "ignores every global seed" if target.name in _OWN_GENERATORS else "discards the seed"
-    cure = "Call torch.manual_seed with a seed." if "torch" in target.name else "Pass it a seed."
+    cure = "Call manual_seed with a seed." if "torch" in target.name else "Pass it a seed."
     message = f"{word}() without a seed starts afresh in every run, and {effect}"
     return Site(call.scope, call.span, "ND203", message, cure, op=word)
 
@@ -102,7 +108,7 @@ def _source(check: Check, seed: Term, scope: Scope) -> tuple[Call, str, bool] | 
                 if target.name == "builtins.hash" and target.arguments.at(0).kind == "str":
                     return call, "a string's hash", is_sure
         parts = list(_parts(check, term, scope))
-        is_sure = is_sure and (term[0] in ("math", "call") or len(parts) == 1)
+        is_sure = is_sure and (term[0] in ("math", "call") or len(parts) <= 1 + (term[0] == "attr"))
         waiting += [(part, owner, is_sure) for part, owner in parts]
     return None
 
@@ -110,7 +116,14 @@ def _source(check: Check, seed: Term, scope: Scope) -> tuple[Call, str, bool] | 
 def _parts(check: Check, term: Term, scope: Scope) -> Iterator[tuple[Term, Scope]]:
     """The terms from which a number is computed, one step back."""
     match term:
-        case ["var", _, _, inner, _] | ["typed", _, inner] | ["attr" | "item", inner, _]:
+        case ["attr", inner, name]:
+            yield inner, scope
+            is_own = last_word(inner) == "self"
+            for method in (
+                scope.module.having_in(STORES.format(name), scope.owner) if is_own else ()
+            ):
+                yield from ((store[1], method) for store in method.body.stores[name])
+        case ["var", _, _, inner, _] | ["typed", _, inner] | ["item", inner, _]:
             yield inner, scope
         case ["either", *parts] | ["math", _, parts]:
             yield from ((part, scope) for part in parts)

@@ -158,7 +158,9 @@ def by_annotation(annotation: tuple[Any, ...]) -> Value:
         kind = _CONTAINERS[word.lower()]
         if kind == "tuple" and inner and arguments[-1] != ("...",):
             return Value(kind, items=tuple(inner))
-        return Value(kind, element=inner[-1 if kind == "dict" else 0] if inner else None)
+        if kind == "dict" and inner:
+            return Value(kind, keys=(inner[0],), items=(inner[-1],))
+        return Value(kind, element=inner[0] if inner else None)
     return _TYPES.get(word, UNKNOWN)
 
 
@@ -169,6 +171,8 @@ def declared(stated: Value, value: Value) -> Value:
     if value.kind != stated.kind:
         return stated._replace(options=value.options, closed=value.closed and bool(value.options))
     if stated.is_container:
+        if stated.kind == "dict":
+            return value if value.items or not stated.items else stated
         if value.items and stated.items and len(value.items) == len(stated.items):
             return value._replace(items=tuple(map(declared, stated.items, value.items)))
         if value.items or stated.element is None:

@@ -215,7 +215,7 @@ def _of_container(container: Value, word: str, arguments: Arguments) -> Value:
     if container.kind == "dict" and word in ("keys", "values", "items"):
         key, value = element(container), subscript(container, UNKNOWN)
         parts = {"keys": key, "values": value, "items": Value("tuple", items=(key, value))}
-        return Value("list", element=parts[word])
+        return Value("list", element=parts[word], unique=word == "keys")
     return INTEGER if word in ("index", "count") else UNKNOWN
 
 

@@ -245,7 +245,7 @@ class Model:
                 return self._member(scope.module, name, 0)
             case Built(name=cls) if cls.startswith("torch.nn.") and name == "weight":
                 return conventions.ACTIVATION._replace(guessed=False, dtype="float")
-            case Built(method="") if name in ("forward", "propagate", "set_epoch"):
+            case Built(method="") if name in ("forward", "propagate", "seed"):
                 return only(option._replace(method=name))
         return None
 

@@ -56,7 +56,10 @@ def arithmetic(operator: str, operands: Sequence[Value]) -> Value:
             same = len(dtypes) == 1 and operator != "divide"
             return Value(kind, dtype=dtypes.pop() if same else None)
     if containers := [operand for operand in operands if operand.is_container]:
-        return Value(containers[0].kind, element=join(map(any_item, containers)))
+        is_set = operator == "bits" or (containers[0].unique and operator == "add")  # Keys are one.
+        return Value(
+            "set" if is_set else containers[0].kind, element=join(map(any_item, containers))
+        )
     if kinds == {"number"}:
         inexact = operator == "divide" or any(o.dtype == "float" for o in operands)
         return Value("number", dtype="float" if inexact else None)

@@ -169,6 +169,9 @@ class Expressions(Frame):
             self.body.calls.setdefault(word, []).append(call)
         if word in _WATCHED:
             self.watched.append((_WATCHED[word], node, call))
+        elif word == "pop" and not arguments and isinstance(node.func, ast.Attribute):
+            if callee[0] == "attr":
+                self._watch_if_set(node.func.value, callee[1])
         elif word in ORDERING_CALLS:
             for item, term in zip(node.args, arguments, strict=True):
                 self._watch_if_set(item, term)

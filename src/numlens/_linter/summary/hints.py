@@ -102,7 +102,11 @@ def may_be_set(term: Term, file: File, depth: int = 0) -> bool:
         else:
             break
     if tag == "call":
-        return term[1][0] == "name" and term[1][1] in ("builtins.set", "builtins.frozenset")
+        is_operand = depth > 0 and last_word(term[1]) == "keys"  # As in a.keys() & b.keys().
+        return is_operand or term[1][:2] in (
+            ("name", "builtins.set"),
+            ("name", "builtins.frozenset"),
+        )
     if tag == "either" or tag == "math":
         parts = term[1:3] if tag == "either" else term[2][:2]
         return depth < 3 and any(may_be_set(part, file, depth + 1) for part in parts)

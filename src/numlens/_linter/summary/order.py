@@ -33,7 +33,9 @@ def listing_matters(node: ast.expr, flow: Flow) -> bool:
 
 def set_ordering(node: ast.expr, flow: Flow) -> ast.expr | None:
     """Where an order that matters is taken from the set that ``node`` gives, if one is."""
-    call = flow.call_of(node)
+    call, holder = flow.call_of(node), flow.parents.get(node)
+    if isinstance(holder, ast.Attribute):  # It is popped.
+        return None if _is_counted(node, flow) else node
     if call is None:
         return node if _Order(flow, trusting=True).matters(node, 0) else None
     if called(call) in _KEEP_ORDER - _MAKE_SEQUENCE:
@@ -156,3 +158,10 @@ def _accumulates(node: ast.AST) -> bool:
             names = (part.id for part in ast.walk(call) if isinstance(part, ast.Name))
             return called(call) in _JOINERS and name in names
     return False
+
+
+def _is_counted(node: ast.expr, flow: Flow) -> bool:
+    """Whether the variable's length is asked for, or it is a work list that a loop empties."""
+    uses = flow.uses(node.id) if isinstance(node, ast.Name) else []
+    calls = filter(None, map(flow.call_of, uses))
+    return any(called(call) == "len" for call in calls) or bool(flow.enclosing(node, ast.While))
