@@ -40,20 +40,28 @@ def mode(rng):
     return rng.choice([None, "clip", "fill"])
 
 
-UNARY = """abs negative sign floor ceil round exp log1p tanh sqrt square isnan isfinite real conj
-    logical_not invert ravel transpose flip cumsum sort argsort nan_to_num tril zeros_like"""
-BINARY = """add subtract multiply divide floor_divide remainder maximum minimum less equal arctan2
-    greater_equal bitwise_and bitwise_xor left_shift right_shift logical_or logaddexp"""
+def functions(names):
+    return [getattr(jnp, name) for name in names.split()]
+
+
+UNARY = functions("""
+    abs negative sign floor ceil round exp log1p tanh sqrt square isnan isfinite real conj
+    logical_not invert ravel transpose flip cumsum sort argsort nan_to_num tril zeros_like
+""")
+BINARY = functions("""
+    add subtract multiply divide floor_divide remainder maximum minimum less equal arctan2
+    greater_equal bitwise_and bitwise_xor left_shift right_shift logical_or logaddexp
+""")
 STEPS = [
-    *[lambda r, x, y, f=getattr(jnp, name): f(x) for name in UNARY.split()],
-    *[lambda r, x, y, f=getattr(jnp, name): f(x, y) for name in BINARY.split()],
-    *[lambda r, x, y, f=getattr(jnp, name): f(x, r.choice(SCALARS)) for name in BINARY.split()],
-    *[lambda r, x, y, f=getattr(jnp, name): f(r.choice(SCALARS), x) for name in BINARY.split()[:6]],
+    *[lambda r, x, y, f=f: f(x) for f in UNARY],
+    *[lambda r, x, y, f=f: f(x, y) for f in BINARY],
+    *[lambda r, x, y, f=f: f(x, r.choice(SCALARS)) for f in BINARY],
+    *[lambda r, x, y, f=f: f(r.choice(SCALARS), x) for f in BINARY[:6]],
     *[
-        lambda r, x, y, f=getattr(jnp, name): f(x, some_axes(r, x), keepdims=r.random() < 0.5)
-        for name in ("sum", "mean", "max", "min", "prod", "any", "all", "var")
+        lambda r, x, y, f=f: f(x, some_axes(r, x), keepdims=r.random() < 0.5)
+        for f in functions("sum mean max min prod any all var")
     ],
-    lambda r, x, y: x.argmax(axis(r, x)),
+    lambda r, x, y: jnp.real(x).argmax(axis(r, x)),
     lambda r, x, y: x.astype(r.choice(DTYPES)),
     lambda r, x, y: x ** r.choice([2, 3, -1, 0.5, 2.0]),
     lambda r, x, y: x[tuple(key(r, size) for size in x.shape)],
@@ -148,12 +156,12 @@ def check(seed):
     assert_tidy(program.source)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_a_random_program_comes_back_exactly(seed):
     check(seed)
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("seed", range(40, 1000))
+@pytest.mark.parametrize("seed", range(25, 1000))
 def test_many_more_random_programs(seed):
     check(seed)

@@ -32,6 +32,7 @@ class Commentary:
         self._place: Origin | None = None
         backward = [bool(step.operation and step.operation.backward) for step in steps]
         self._heading_due = len(steps) > 1 and not backward[0]
+        self._ends = (backward.index(True) if any(backward) else 0), len(steps)
 
     def around(self, step: Step, statement: str, definitions: list[str]) -> list[str]:
         """A statement's lines, with the defs that it needs and all that goes above it."""
@@ -56,6 +57,8 @@ class Commentary:
     def _starts_paragraph(self, place: Origin | None) -> bool:
         """A step ends where the user's source has a gap or a jump, or a long run changes line."""
         before = self._place
+        if any(0 < end - self._count < _SHORTEST_PARAGRAPH for end in self._ends):
+            return False
         if self._run < _SHORTEST_PARAGRAPH or place is None or before is None:
             return self._run >= 2 * _LONG_PARAGRAPH
         if _same_line(place, before):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from numlens._decompiler.read.variables import COMPOSITES
 from numlens._decompiler.simplify.builder import made_by
 from numlens._ir import Atom, Constant, Graph, Operation, Type, Value
 
@@ -113,7 +114,7 @@ _RESULTS = {
 }
 _BY_ROW = {"reduce_max": "row_max", "reduce_min": "row_min", "reduce_sum": "row_sum"}
 _ARITHMETIC = frozenset({"total", "difference", "product", "ratio", "negated"})
-_VAGUE = _ARITHMETIC | {fallback for pattern, fallback in _NAMES.values() if pattern}
+_VAGUE = _ARITHMETIC | {"row_sum"} | {fallback for pattern, fallback in _NAMES.values() if pattern}
 _WEIGHTS = re.compile(r"(\w+)_(bias|kernel|weight)")
 _FILLS = {0: "zeros", 1: "ones"}
 # To an operation that uses them, these are their operand.
@@ -141,11 +142,16 @@ def is_vague(value: Value, name: str) -> bool:
     return name in _VAGUE and not value.name
 
 
-def part_of(whole: str, noun: str, value: Value) -> str:
-    """A name for a value that goes into ``whole``."""
-    backward = value.producer is not None and value.producer.backward
-    name = f"{whole}_{'term' if backward and noun in _ARITHMETIC else noun}"
-    return name if len(name) <= _LONGEST + 4 else noun
+def part_of(whole: str | None, noun: str, value: Value) -> str:
+    """A name for a value that goes into ``whole``, or else comes from within some function."""
+    op = value.producer
+    if op is not None and not op.backward:
+        inside = op.origin.function if op.origin and op.origin.caller else ""
+        function = op.callee if op.callee in COMPOSITES else inside
+        useful = function and function.isidentifier() and not function.startswith("_")
+        whole = function if useful and (op.callee in COMPOSITES or len(whole or "") < 3) else whole
+    name = f"{whole}_{'term' if op and op.backward and noun in _ARITHMETIC else noun}"
+    return name if whole and len(whole) > 2 and len(name) <= _LONGEST + 4 else noun
 
 
 def element_of(name: str) -> str:
@@ -220,6 +226,13 @@ def _describe(value: Value, op: Operation, known: Mapping[Atom, str], depth: int
     name = pattern.format(*labels)
     if len(places) > 1 and (layer := _WEIGHTS.fullmatch(labels[1])) and not op.backward:
         return f"{layer[1]}_{'output' if layer[2] == 'bias' else fallback}"
+    if (
+        primitive == "einsum"
+        and len(name) > _LONGEST - 8
+        and not op.backward
+        and _is_input(operands[1])
+    ):
+        return f"{'_'.join(labels[1].split('_')[-1 - labels[1][-1].isdigit() :])}_{fallback}"
     if primitive == "mul" and len(places) > 1 and labels[0].startswith("d_"):
         name, places = f"scaled_{labels[0]}", places[:1]
     compound = len(places) > 1 and any(part.count("_") > part.startswith("d_") for part in labels)
@@ -237,6 +250,10 @@ def _statistic_of(array: Atom, subtracted: Atom) -> str | None:
         if subtracted is array:
             return {"reduce_max": "shifted", "reduce_sum": "centred"}.get(step.primitive)
     return None
+
+
+def _is_input(atom: Atom) -> bool:
+    return isinstance(atom, Value) and atom.producer is None
 
 
 def _is_count(atom: Atom) -> bool:

@@ -1,24 +1,26 @@
 """Deciding which steps are statements, and folding the rest into the expressions that use them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from numlens._decompiler.emit.describe import label
 from numlens._decompiler.emit.steps import Function, Step, atoms_in, values_in
-from numlens._decompiler.syntax import Code, Slot
+from numlens._decompiler.syntax import TUPLE, Code, Slot
 from numlens._ir import Atom, Value
 
-WIDEST = 76  # With an indent and a target, about one line.
+_LINE = 92  # What a line has room for, less an indent or two.
+_WIDEST = 76  # Less a target too.
 _DEEPEST = 4  # Levels of brackets.
-_NAME_WIDTH = 9
+_NAME_WIDTH = 12
 _TRIVIAL = 20  # A name of its own would be no shorter.
 _MOST_INLINED_RESULTS = 8
 
 
 def lay_out(
-    steps: Sequence[Step], result: Code, literal: bool, widths: Mapping[Atom, int]
+    steps: Sequence[Step], result: Code, literal: bool, widths: dict[Atom, int]
 ) -> tuple[list[Step], Code, set[Atom]]:
-    """The statements, the result, and all atoms that they use. ``widths`` has the longer names."""
+    """The statements, the result, and the atoms used. ``widths`` remembers names' lengths."""
     uses = Counter(atoms_in(result))
     live = []
     for step in reversed(steps):
@@ -34,9 +36,16 @@ def lay_out(
     folded = []
     for step in live:
         backward = step.operation is not None and step.operation.backward
-        code, width, depth = folder.fold(step.code, backward)
-        folded.append(step._replace(code=code))
-        if type(step.target) is Value and uses[step.target] == 1 and _may_inline(step):
+        single = type(step.target) is Value
+        inlinable = single and uses[step.target] == 1 and _may_inline(step)
+        room = (
+            _LINE - len(" = ") - folder.name_width(step.target)
+            if single and not inlinable
+            else _WIDEST
+        )
+        code, width, depth = folder.fold(step.code, room, backward)
+        folded.append(Step(step.target, code, step.comment, step.operation))
+        if inlinable:
             folder.offer(step.target, code, width, depth)
     result = folder.fold_result(result)
     statements = [s for s in folded if type(s.target) is not Value or s.target not in folder.taken]
@@ -62,7 +71,7 @@ def _may_inline(step: Step) -> bool:
 
 
 class _Folder:
-    def __init__(self, widths: Mapping[Atom, int]) -> None:
+    def __init__(self, widths: dict[Atom, int]) -> None:
         self.taken: set[Atom] = set()
         self._widths = widths
         self._offered: dict[Atom, tuple[Code, int, int]] = {}
@@ -70,7 +79,14 @@ class _Folder:
     def offer(self, value: Value, code: Code, width: int, depth: int) -> None:
         self._offered[value] = code, width, depth
 
-    def fold(self, code: Code, backward: bool = False) -> tuple[Code, int, int]:
+    def name_width(self, atom: Atom) -> int:
+        if atom not in self._widths:
+            self._widths[atom] = len(label(atom, {}))
+        return self._widths[atom]
+
+    def fold(
+        self, code: Code, room: int = _WIDEST, backward: bool = False
+    ) -> tuple[Code, int, int]:
         """Inline the narrowest operands that fit. Gives the code, its width and its depth."""
         width = level = depth = 0
         candidates = []
@@ -80,37 +96,38 @@ class _Folder:
                 width += len(part)
                 level += (part[-1] in "([") - (part[0] in ")]")
                 depth = max(depth, level)
-            elif kind is Slot:
-                atom = part.atom
-                width += self._widths.get(atom) or len(atom.name or "") or _NAME_WIDTH
-                offer = self._offered.get(atom)
+            elif kind is not Slot:
+                width += (
+                    (part.lambda_width or len(part.name)) if kind is Function else len(part.text)
+                )
+            elif (offer := self._offered.get(part.atom)) and (
                 # Work of the forward pass is not moved into the backward one.
-                early = backward and offer and atom.producer and not atom.producer.backward
-                if offer and not (early and offer[1] > _TRIVIAL):
-                    bracketed = offer[0].precedence < part.precedence
-                    candidates.append(
-                        (offer[1] + 2 * bracketed, offer[2] + level + bracketed, atom)
-                    )
-            elif kind is Function:
-                width += part.lambda_width or len(part.name)
+                not backward or offer[1] <= _TRIVIAL or part.atom.producer.backward
+            ):
+                bracketed = offer[0].precedence < part.precedence
+                candidates.append(
+                    (offer[1] + 2 * bracketed, offer[2] + level + bracketed, part.atom)
+                )
+                width += _NAME_WIDTH
             else:
-                width += len(part.text)
+                width += self.name_width(part.atom)
         if not candidates:
             return code, width, depth
-        if len(candidates) > 1:
-            candidates.sort(key=lambda candidate: candidate[0])
+        candidates.sort(key=lambda candidate: candidate[0])
         for size, deepest, atom in candidates:
-            if size <= _TRIVIAL or (width + size - _NAME_WIDTH <= WIDEST and deepest < _DEEPEST):
+            if size <= _TRIVIAL or (width + size - _NAME_WIDTH <= room and deepest < _DEEPEST):
                 width, depth = width + size - _NAME_WIDTH, max(depth, deepest)
                 self.taken.add(atom)
         return self._splice(code), width, depth
 
     def fold_result(self, result: Code) -> Code:
-        """A few results may each fill a line, as a long tuple or dict is set one to a line."""
+        """The items of a short, flat tuple may each fill a line. Other results share one."""
         atoms = [part.atom for part in result.parts if type(part) is Slot]
-        if len(atoms) <= _MOST_INLINED_RESULTS:
+        flat = sum(part in ("(", "[", "{") for part in result.parts) == (result.precedence == TUPLE)
+        if flat and len(atoms) <= _MOST_INLINED_RESULTS:
             self.taken.update(atom for atom in atoms if atom in self._offered)
-        return self._splice(result)
+            return self._splice(result)
+        return self.fold(result, _LINE - len("return "))[0]
 
     def _splice(self, code: Code) -> Code:
         parts: list[Any] = []

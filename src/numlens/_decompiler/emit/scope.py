@@ -54,7 +54,11 @@ class Scope:
             self.labels[inner] = label(atom, outer.labels)
         for inner, atom in function.operands.items():
             nameless = isinstance(atom, Constant) and atom.is_scalar
-            if outer and not inner.name and not nameless and (atom.name or not inner.hint):
+            if (
+                outer
+                and not (inner.name or inner.primal or nameless)
+                and (atom.name or not inner.hint)
+            ):
                 self.labels[inner] = label(atom, outer.labels)
         visible = {root for text in self.texts.values() for root in _ROOT.findall(text)[:1]}
         self.names = Names(module.names, visible, record=module.locals)
@@ -110,13 +114,14 @@ class Scope:
         if self._wholes is None:
             self._wholes = _wholes(self.function.steps)
         whole = self._wholes.get(value)
-        return part_of(label(whole, self.labels), own, value) if whole else own
+        return part_of(whole and label(whole, self.labels), own, value)
 
     def _parameters(self, parameters: Sequence[Parameter]) -> tuple[list[str], list[str]]:
         names, tuples = [], []
         for wanted, pattern in parameters:
             if isinstance(pattern, Value):
-                known = pattern.name or self.labels.get(pattern) or pattern.hint or wanted
+                described = pattern.name or pattern.primal or pattern.hint or pattern in self.labels
+                known = label(pattern, self.labels) if described else wanted
                 names.append(self.name(pattern, wanted=known or by_type(pattern.type)))
             elif any(value in self._last_use for value in values_in(pattern)):
                 names.append(self.names.claim(wanted))

@@ -34,11 +34,31 @@ def _logsumexp(op: Operation) -> Iterator[Code]:
 
 
 def _gelu(op: Operation) -> Iterator[Code]:
-    first, second = op.inputs
-    if (half := made_by(second, "mul")) and ancestor(half, "add", "tanh"):
-        yield call("jax.nn.gelu", first)
-    elif made_by(second, "erfc") and (half := made_by(first, "mul")):
+    if (half := made_by(op.inputs[1], "mul")) and ancestor(half, "add", "tanh"):
+        yield call("jax.nn.gelu", op.inputs[0])
+
+
+def _exact_gelu(op: Operation) -> Iterator[Code]:
+    if ancestor(op, "mul", "erfc") and (half := ancestor(op, "mul", "mul")):
         yield call("jax.nn.gelu", half.inputs[1], approximate=False)
 
 
-PROPOSERS = ((("div",), _softmax), (("add",), _logsumexp), (("mul",), _gelu))
+def _categorical(op: Operation) -> Iterator[Code]:
+    noisy = made_by(op.inputs[0], "add")
+    if (
+        noisy
+        and (noise := made_by(noisy.inputs[0], "jit"))
+        and noise.params["graph"].name == "_gumbel"
+    ):
+        key, (axis,) = through(noise.inputs[0], "random_wrap"), op.params["axes"]
+        last = axis == len(noisy.type.shape) - 1
+        yield call("jax.random.categorical", key, noisy.inputs[1], axis=None if last else axis)
+
+
+PROPOSERS = (
+    (("div",), _softmax),
+    (("add",), _logsumexp),
+    (("mul",), _gelu),
+    (("copy",), _exact_gelu),
+    (("argmax",), _categorical),
+)

@@ -1,9 +1,12 @@
 """``@``, ``outer``, factorisations and Fourier transforms."""
 
+import re
 from collections.abc import Iterator
+from itertools import permutations
 from typing import Any
 
 from numlens._decompiler.idioms.operands import implicit
+from numlens._decompiler.read import internals
 from numlens._decompiler.simplify.builder import made_by
 from numlens._decompiler.simplify.contractions import subscripts
 from numlens._decompiler.syntax import Code, attribute, binary, call
@@ -35,6 +38,18 @@ def _product(op: Operation) -> Iterator[Code]:
             )
 
 
+def _own_letters(op: Operation) -> Iterator[Code]:
+    """The user's ``einsum`` and its derivatives have the same three terms, in some order."""
+    written = next((name for name in internals.scope_names(op.equation) if "->" in name), "")
+    terms, canonical = re.split(",|->", written.replace(" ", "")), subscripts(op)
+    options = {key: value for key, value in op.params.items() if key != "subscripts"}
+    for left, right, result in permutations(terms) if len(terms) == 3 else ():
+        if list(map(len, (left, right, result))) == list(map(len, canonical)):
+            pairs = set(zip(left + right + result, "".join(canonical), strict=True))
+            if len(pairs) == len(set(left + right)) == len(set(canonical[0] + canonical[1])):
+                yield call("jnp.einsum", f"{left},{right}->{result}", *op.inputs, **options)
+
+
 def _outer(op: Operation) -> Iterator[Code]:
     if len(op.type.shape) == 2 and all(layouts := [made_by(atom, "reshape") for atom in op.inputs]):
         vectors = [layout.inputs[0] for layout in layouts if layout]
@@ -64,5 +79,6 @@ PROPOSERS = (
     (("mul",), _outer),
     (("select_n",), _cholesky),
     (("einsum",), _product),
+    (("einsum",), _own_letters),
     (("fft",), _fourier),
 )

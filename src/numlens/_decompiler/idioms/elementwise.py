@@ -80,6 +80,7 @@ _FORMS |= {
 for _name in _LAX.split():
     _FORMS.setdefault(_name, []).append(_function(f"lax.{_name}"))
 
+_PRODUCTS = ("_operator_mul", "_operator_rmul")
 _Choice = tuple[Form, bool, bool]
 
 
@@ -127,13 +128,15 @@ def _signature(op: Operation, atom: Atom, source: Atom) -> Hashable:
 
 
 def _source(op: Operation, atom: Atom) -> Atom:
-    """Compiled together, ``mask * x`` becomes a choice, and gives 0 where ``0.0 * x`` is NaN.
+    """The operand as written. A conversion that the user spelt out stays in view.
 
-    So a mask's conversion is left to the operator only if that is what the user wrote.
+    For a mask that is more than style: compiled as one, ``mask * x`` becomes a choice, and gives 0
+    where ``0.0 * x`` is NaN.
     """
     source = implicit(atom)
-    if op.primitive != "mul" or source.type.family != "bool":
+    if source.type.dtype == atom.type.dtype or source.type.weak:
         return source
-    written = op.callee in ("_operator_mul", "_operator_rmul") and not op.backward
     same_place = isinstance(atom, Value) and atom.producer and atom.producer.origin is op.origin
-    return source if written and same_place else atom
+    if op.primitive == "mul" and source.type.family == "bool":
+        same_place = same_place and op.callee in _PRODUCTS and not op.backward
+    return source if same_place else atom

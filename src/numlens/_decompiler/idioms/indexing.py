@@ -12,6 +12,8 @@ from numlens._ir import Atom, Operation
 
 _MODES = {"CLIP": "clip", "FILL_OR_DROP": "fill", "PROMISE_IN_BOUNDS": "promise_in_bounds"}
 _WHOLE = slice(None)
+# By its start, the axis size above which a range reads better ending in -1.
+_SHORTEST_TRIMMED = {0: 2, 1: 5}
 
 
 def _unwrapped(atom: Atom) -> Atom:
@@ -33,7 +35,7 @@ def _range(start: Any, stop: Any, step: Any, size: Any) -> slice:
         )
     if stop + step - 1 >= size:
         stop = None
-    elif stop == size - 1 > 1 and start <= 1 and step == 1:
+    elif step == 1 and stop == size - 1 and size > _SHORTEST_TRIMMED.get(start, size):
         stop = -1
     return slice(start or None, stop, None if step == 1 else step)
 
@@ -147,7 +149,7 @@ def _gather(op: Operation) -> Iterator[Code]:
     windows = {
         axis: size for axis, size in sizes.items() if axis not in numbers.collapsed_slice_dims
     }
-    if not windows and len(op.type.shape) == len(x.type.shape) > 1:
+    if not windows and len(op.type.shape) == len(x.type.shape):
         yield from _along_axis(op, mode)
     for keys, options in _subscripts(op, numbers.start_index_map, windows):
         if mode == "promise_in_bounds" and not any(value is not None for value in options.values()):
@@ -169,11 +171,8 @@ def _along_axis(op: Operation, mode: str | None) -> Iterator[Code]:
     chosen = [(axis, atom) for axis, atom in enumerate(sources) if not made_by(atom, "iota")]
     if len(chosen) == 1:
         axis, source = chosen[0]
-        last = axis == len(sources) - 1
         mode = None if mode == "fill" else mode
-        yield call(
-            "jnp.take_along_axis", x, _unwrapped(source), axis=-1 if last else axis, mode=mode
-        )
+        yield call("jnp.take_along_axis", x, _unwrapped(source), axis=axis, mode=mode)
 
 
 def _update(op: Operation) -> Iterator[Code]:

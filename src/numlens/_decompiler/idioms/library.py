@@ -27,11 +27,11 @@ _RENAMED: dict[str, tuple[str, ...]] = {
     "_where": (),
     "_pad": (),
     "fft": (),
+    "take_along_axis": (),
     "_shuffle": ("jax.random.permutation",),
     "_logsumexp_impl": ("jax.nn.logsumexp",),
     "_cumulative_reduction": ("jnp.cumsum", "jnp.cumprod"),
     "_roll_static": ("jnp.roll",),
-    "_roll_dynamic": ("jnp.roll",),
     "_softmax_deprecated": ("jax.nn.softmax",),
 }
 _OPERATORS = {"floor_divide": "//", "remainder": "%"}
@@ -52,6 +52,17 @@ def _axes(op: Operation) -> list[Any]:
     return [-1 if axis == rank - 1 else axis for axis in dict.fromkeys([*seen[:2], *range(rank)])]
 
 
+def _shifts(op: Operation) -> list[Any]:
+    """A roll joins two slices, and the first is as long as the shift."""
+    joins = [o for o in op.params["graph"].operations if o.primitive == "concatenate"]
+    sizes = [[a.type.shape[o.params["dimension"]] for a in o.inputs] for o in joins[:1]]
+    return [
+        first if first <= second else -second
+        for first, second in sizes
+        if type(first) is type(second) is int
+    ]
+
+
 # For each static parameter, the values to try besides its default.
 _GUESSES: dict[str, Callable[[Operation], Sequence[Any]]] = {
     "axis": _axes,
@@ -67,9 +78,14 @@ _GUESSES: dict[str, Callable[[Operation], Sequence[Any]]] = {
     "k": lambda op: [-1, 1],
     "ord": lambda op: [1, float("inf")],
     "side": lambda op: ["right"],
+    "num": lambda op: op.type.shape[:1],
+    "endpoint": lambda op: [False],
+    "n": lambda op: [2],
+    "shift": _shifts,
     "decimals": lambda op: [1, 2, 3],
     "mode": lambda op: ["clip", "promise_in_bounds"] if "take" in op.params["graph"].name else [],
 }
+_POSITIONAL = frozenset({"shape", "num_classes", "num", "shift"})
 _NEVER_OPERANDS = frozenset({"out", "order", "kind", "overwrite_input"})
 
 
@@ -157,7 +173,7 @@ def _calls(
         args = []
         for parameter in parameters:
             positional = parameter.kind != parameter.KEYWORD_ONLY and parameter.name in given
-            static = parameter.name in options and parameter.name not in ("shape", "num_classes")
+            static = parameter.name in options and parameter.name not in _POSITIONAL
             if not positional or static:
                 break
             args.append(given.pop(parameter.name))

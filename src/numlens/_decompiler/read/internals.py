@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
@@ -40,6 +41,12 @@ def derivative_order(equation: Any) -> int:
     """How many times the equation's function was differentiated."""
     stack = getattr(equation.source_info.name_stack, "stack", ())
     return sum(entry.name == "jvp" and type(entry).__name__ == "Transform" for entry in stack)
+
+
+def scope_names(equation: Any) -> list[str]:
+    """The named scopes around an equation, innermost first. ``einsum`` adds its subscripts."""
+    stack = getattr(equation.source_info.name_stack, "stack", ()) if equation else ()
+    return [entry.name for entry in reversed(stack)]
 
 
 def bind(equation: Any, *args: Any) -> list[Any]:
@@ -260,3 +267,23 @@ def mpi_object(value: Any) -> Any:
 def mpi_default() -> Any:
     """The communicator that mpi4jax uses when given none. Without it, that is a parameter too."""
     return getattr(sys.modules.get("mpi4jax._src.utils"), "_default_comm", None)
+
+
+@contextmanager
+def inside_shard_map(placements: Iterable[dict[str, Any]]) -> Iterator[None]:
+    """Trace as the ``shard_map`` would that values with these placements belong to, if any."""
+    manual = [each for each in placements if each and each["sharding"].mesh.manual_axes]
+    if not manual:
+        yield
+        return
+    mesh = manual[0]["sharding"].mesh
+    try:
+        from jax._src import config, core
+
+        varies = any(each["manual_axis_type"].varying for each in manual)
+        checking = config._check_vma(varies or config._check_vma.value)
+        axes = core.extend_axis_env_nd([(name, mesh.shape[name]) for name in mesh.manual_axes])
+    except (ImportError, AttributeError):
+        raise _changed("a way to trace a part of a shard_map") from None
+    with checking, axes, jax.sharding.use_abstract_mesh(mesh):
+        yield

@@ -13,7 +13,7 @@ from numlens._decompiler.read.origins import JAX_FOLDER, Origins
 from numlens._decompiler.read.params import normalise
 from numlens._decompiler.read.rules import Rule
 from numlens._decompiler.read.types import abstract, constant, type_of
-from numlens._decompiler.read.variables import declared_parameters, name_inputs, name_values
+from numlens._decompiler.read.variables import Naming, declared_parameters, name_inputs
 from numlens._ir import Atom, Graph, Operation, Type, Value
 
 _JAXPRS = (core.Jaxpr, core.ClosedJaxpr)
@@ -37,6 +37,7 @@ class Reader:
 
     def __init__(self) -> None:
         self._origins = Origins()
+        self._naming = Naming()
         self._foreigners = Foreigners(self.trace)
         self._places: dict[Graph, str] = {}  # Where the user defined each function.
         # Keyed by id. The values keep the objects alive.
@@ -44,7 +45,8 @@ class Reader:
         self._types: dict[int, tuple[Type, Any]] = {}
 
     def trace(self, function: Callable[..., Any], types: Sequence[Type]) -> Graph:
-        return self.graph(jax.make_jaxpr(function)(*map(abstract, types)))
+        with _context_of(types):
+            return self.graph(jax.make_jaxpr(function)(*map(abstract, types)))
 
     def graph(
         self, closed: Any, consts: Sequence[Any] | None = None, backward: bool = False
@@ -79,7 +81,7 @@ class Reader:
             self._places[graph] = place
         if not graph.library or jaxpr.debug_info.traced_for in ("jit", "custom_jvp fun"):
             name_inputs(inputs[len(unbound) :], jaxpr.debug_info.arg_names, place)
-        name_values(graph)
+        self._naming.name_values(graph)
         return graph
 
     def _type(self, aval: Any) -> Type:
@@ -105,6 +107,9 @@ class Reader:
         primitive, params = normalise(primitive, params, inputs, outputs)
         if "graph" in params and not backward:
             self._restore_names(params)
+        elif primitive == "scan":
+            carries = params["graph"].inputs[params["num_consts"] :][: params["num_carry"]]
+            self._naming.pair_cotangents(params["graph"], carries)
         if primitive in _CUSTOM_CALLS:
             params["rule"] = Rule(equation, primitive, params["num_consts"], self.trace)
         origin, callee = self._origins.of(equation.source_info.traceback)
@@ -138,10 +143,15 @@ class Reader:
     def _expanded(self, equation: Any, inputs: list[Atom]) -> Graph:
         """A high-level primitive in terms of ordinary ones. Its derivative is traced apart."""
         types = [abstract(atom.type) for atom in inputs]
-        graph = self.graph(internals.lowered(partial(internals.bind, equation), *types))
+        with _context_of([atom.type for atom in inputs]):
+            graph = self.graph(internals.lowered(partial(internals.bind, equation), *types))
         owner = type(next(iter(equation.params.values()), None))
         graph.name, graph.library = owner.__name__.lower(), owner.__module__.startswith("jax.")
         return graph
+
+
+def _context_of(types: Sequence[Type]) -> Any:
+    return internals.inside_shard_map(dict(type_.placement) for type_ in types)
 
 
 def _is_observable(effect: Any) -> bool:

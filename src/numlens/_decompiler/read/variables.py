@@ -15,6 +15,11 @@ from numlens._ir import Graph, Operation, Origin, Value
 
 _PATH_WORD = re.compile(r"[^\W\d]\w*")
 _ITEM = re.compile(r"(\w+)\[(\d+)\]")
+# JAX's functions that are worth naming a value after, when they have to be written out.
+COMPOSITES = frozenset({"gelu", "softmax", "logsumexp", "standardize", "dot_product_attention"})
+_EMPTY_NAMES = frozenset(
+    {"ans", "mul", "out", "output", "outputs", "res", "result", "ret", "tmp", "val"}
+)
 _ACTIVATIONS = frozenset({"tanh", "logistic", "custom_jvp_call", "jit"})
 
 
@@ -45,38 +50,55 @@ def _definition(place: str) -> tuple[Source, int]:
     return (source_of(file), int(line)) if line.isdigit() else (Source(), 0)
 
 
-def name_values(graph: Graph) -> None:
-    if any(operation.origin for operation in graph.operations):
-        _Naming(graph).run()
+class Naming:
+    """Names the values of one program's graphs. A forward body is seen before its backward one."""
 
-
-class _Naming:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self) -> None:
         self.sources: dict[str, Source] = {}
         self.crossings: dict[tuple[Origin, Origin | None], list[Origin]] = {}
         self.assigned: dict[Origin, Targets] = {}
-        # The forward values that left each place, in order, with repeats where a loop returned.
-        self.left: dict[Origin, dict[Value, None]] = {}
+        self.left: dict[Origin, Value] = {}  # The latest forward value to leave each place.
+        self.stands_for: dict[Value, Value] = {}
 
-    def run(self) -> None:
-        forward = [op for op in self.graph.operations if not op.backward]
+    def name_values(self, graph: Graph) -> None:
+        forward = [op for op in graph.operations if op.origin and not op.backward]
+        claimed = set()
         for operation in forward:
             for atom in operation.inputs:
-                if isinstance(atom, Value):
-                    self._leave(atom, operation.origin)
-        claimed = set(self.left)
-        for atom in self.graph.outputs:
-            if not isinstance(atom, Value) or not (op := atom.producer) or not op.origin:
+                if (
+                    isinstance(atom, Value)
+                    and atom.producer
+                    and self._leave(atom, operation.origin)
+                ):
+                    claimed.add(atom.producer.origin)
+        for atom in graph.outputs:
+            if not isinstance(atom, Value) or not (op := atom.producer):
                 continue
             # Further results from one place are what differentiation saved.
             if op.origin not in claimed or len(op.outputs) > 1:
                 self._leave(atom, None)
                 claimed.add(op.origin)
+        self.stands_for |= _shared_cotangents(forward)
+        self.pair_cotangents(graph, ())
+
+    def pair_cotangents(self, graph: Graph, inputs: Sequence[Value]) -> None:
+        """``inputs`` are those of the graph's inputs that are known to be cotangents."""
+        backward = [op for op in graph.operations if op.backward and op.origin]
         # In a higher derivative, one span has the cotangents of several passes.
-        backward = [op.equation for op in self.graph.operations if op.backward]
-        if backward and max(map(internals.derivative_order, (backward[0], backward[-1]))) <= 1:
-            self._pair_cotangents(forward)
+        if any(internals.derivative_order(op.equation) > 1 for op in backward[:1] + backward[-1:]):
+            return
+        for operation in backward:
+            for atom in operation.inputs if operation.primitive != "add_any" else ():
+                if not isinstance(atom, Value) or atom.primal or not operation.origin:
+                    continue
+                source = atom.producer
+                if (
+                    source.backward and source.origin is not operation.origin
+                    if source
+                    else atom in inputs
+                ):
+                    primal = self._primal(atom, operation.origin, source and source.origin)
+                    atom.primal = primal and self.stands_for.get(primal, primal)
 
     def _crossed(self, inner: Origin, other: Origin | None) -> list[Origin]:
         """The places around ``inner`` that are not around ``other``, outermost first."""
@@ -94,44 +116,40 @@ class _Naming:
             self.assigned[place] = self.sources[place.path].targets.get(place.span, ())
         return self.assigned[place]
 
-    def _leave(self, value: Value, user: Origin | None) -> None:
+    def _leave(self, value: Value, user: Origin | None) -> bool:
+        """Name a value after the places that it leaves on its way to ``user``, if there are any."""
         producer = value.producer
-        if producer is None or producer.origin is None or producer.backward:
-            return
-        if producer.origin is user:
-            return
-        for place in self._crossed(producer.origin, user):
-            self.left.setdefault(place, {})[value] = None
+        if producer is None or producer.origin in (None, user) or producer.backward:
+            return False
+        assert producer.origin is not None
+        crossed = self._crossed(producer.origin, user)
+        for place in crossed:
+            self.left[place] = value
             if value.name is None and (targets := self._targets(place)):
                 name = _pick(targets, value, producer)
                 # A library's variable is worth a name, but not a statement of its own.
                 if place.installed:
-                    value.hint = value.hint or (name if name and len(name) > 2 else None)
+                    value.hint = value.hint or (name if _is_telling(name, producer) else None)
                 else:
                     value.name = name
-
-    def _pair_cotangents(self, forward: list[Operation]) -> None:
-        stands_for = _shared_cotangents(forward)
-        for operation in self.graph.operations:
-            if not operation.backward or operation.origin is None:
-                continue
-            if operation.primitive == "add_any":
-                continue
-            for atom in operation.inputs:
-                if isinstance(atom, Value) and atom.primal is None and atom.producer:
-                    source = atom.producer
-                    if source.backward and source.origin is not operation.origin:
-                        primal = self._primal(atom, operation.origin, source.origin)
-                        atom.primal = primal and stands_for.get(primal, primal)
+        function = crossed[1].function if len(crossed) > 1 else producer.callee
+        own = len(crossed) > 1 and not crossed[1].installed and user is not None
+        if function and function.isidentifier() and (own or function in COMPOSITES):
+            value.hint = value.hint or f"{function.strip('_')}_output"
+        return True
 
     def _primal(self, cotangent: Value, entered: Origin, source: Origin | None) -> Value | None:
         for place in self._crossed(entered, source):
-            values = self.left.get(place, {})
-            # A loop may leave one place many times, but under one name; unlike names are a tuple.
-            last = next(reversed(values), None)
+            last = self.left.get(place)  # A loop may leave a place many times, but under one name.
             if last and last.type[:2] == cotangent.type[:2] and len(self._targets(place)) < 2:
                 return last
         return None
+
+
+def _is_telling(name: str | None, producer: Operation) -> bool:
+    """Whether a library's name for a value says more than one made from its operands would."""
+    moved = producer.primitive in ("reshape", "broadcast_in_dim", "convert_element_type")
+    return not moved and len(name or "") > 2 and name not in _EMPTY_NAMES
 
 
 def _pick(targets: Targets, value: Value, producer: Operation) -> str | None:

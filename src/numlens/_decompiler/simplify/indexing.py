@@ -106,4 +106,16 @@ def _count_is_not_negative(builder: Builder, op: Operation) -> Atom | None:
     return stretched(builder, Constant.scalar(False, bool), op.type.shape)
 
 
-RULES = ((("gather",), _gather), (SCATTERS, _scatter), (("lt",), _count_is_not_negative))
+def _no_promise(builder: Builder, op: Operation) -> Atom | None:
+    """That indices are unique changes neither what these two give nor their derivatives."""
+    if not op.params["unique_indices"]:
+        return None
+    return builder.add(op.primitive, op.inputs, op.type, **op.params | {"unique_indices": False})
+
+
+RULES = (
+    (("gather", "scatter-add"), _no_promise),
+    (("gather",), _gather),
+    (SCATTERS, _scatter),
+    (("lt",), _count_is_not_negative),
+)

@@ -106,9 +106,8 @@ def _sum_of_one(builder: Builder, op: Operation) -> Atom | None:
 
 def _transpose(builder: Builder, op: Operation) -> Atom | None:
     (operand,), order = op.inputs, op.params["permutation"]
-    moved = [axis for axis in order if operand.type.shape[axis] != 1]
-    if moved == sorted(moved):
-        return _as_reshape(builder, op)
+    if list(order) == sorted(order):
+        return operand
     if inner := made_by(operand, "transpose"):
         first = inner.params["permutation"]
         return transposed(builder, inner.inputs[0], tuple(first[axis] for axis in order))

@@ -1,6 +1,7 @@
 """The one sweep that simplifies a graph: which rules run, and which calls are inlined."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from numlens._decompiler.simplify import (
@@ -41,7 +42,7 @@ class Simplifier:
         key = graph, sharing
         if key not in self._done:
             builder = Builder(None if self._literal else _RULES)
-            inputs = [Value(value.type, value.name, hint=value.hint) for value in graph.inputs]
+            inputs = [replace(value) for value in graph.inputs]
             sources = [inputs[place] for place in sharing] or inputs
             outputs = self._replay(graph, sources, builder, inlining=False)
             operations = builder.operations

@@ -1,7 +1,7 @@
 """Leaving out the casts that JAX inserts by itself under ``shard_map``."""
 
 from numlens._decompiler.simplify.builder import Builder, made_by
-from numlens._ir import Atom, Operation, Value
+from numlens._ir import Atom, Constant, Operation, Value
 
 # Each casts its operands to vary along every axis that one of them does.
 _MIXING = """add and atan2 concatenate conv_general_dilated div dot_general eq ge gt le lt max min
@@ -19,4 +19,14 @@ def _uncast(builder: Builder, op: Operation) -> Atom | None:
     return builder.add(op.primitive, inputs, op.type, **op.params)
 
 
-RULES = ((tuple(_MIXING.split()), _uncast),)
+def _cast_last(builder: Builder, op: Operation) -> Atom | None:
+    """Convert a constant before it is cast, so that the conversion folds away."""
+    cast = made_by(op.inputs[0], "pvary")
+    if cast is None or not isinstance(constant := cast.inputs[0], Constant):
+        return None
+    type_ = op.type._replace(placement=constant.type.placement)
+    converted = builder.add(op.primitive, [constant], type_, **op.params)
+    return builder.add("pvary", [converted], op.type, **cast.params)
+
+
+RULES = ((tuple(_MIXING.split()), _uncast), (("convert_element_type",), _cast_last))

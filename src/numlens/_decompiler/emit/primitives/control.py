@@ -118,6 +118,7 @@ def _scan(
         return Step(packed(finals[1:]), loop)
 
     operands = _pairs(carry, _namesakes(start, finals))
+    _name_updates(operands, graph.outputs)
     for inner, outer in zip(items, sliced, strict=True):
         inner.hint = element_of(label(outer, {}))
     item = Parameter("items", packed(items))
@@ -132,6 +133,13 @@ def _scan(
         "lax.scan", *args, length=None if sliced else length, reverse=reverse or None, **options
     )
     return Step((packed(finals), packed(stacked)), loop)
+
+
+def _name_updates(carries: dict[Value, Atom], updates: Sequence[Atom]) -> None:
+    """A carry's next value takes its name, where it has none of its own."""
+    for (carry, outer), update in zip(carries.items(), updates, strict=False):
+        if isinstance(update, Value) and update.producer:
+            update.hint = label(carry if carry.name or carry.primal else outer, {})
 
 
 def _namesakes(start: Sequence[Atom], finals: Sequence[Value]) -> list[Atom]:
@@ -199,6 +207,7 @@ def _while(
         _pairs(tested, start),
     )
     parameters = [Parameter("carry", packed(carry))]
+    _name_updates(_pairs(carry, start), body.outputs)
     step = module.nested(
         body, "step", parameters, packed(body.outputs), captured, _pairs(carry, start)
     )
