@@ -44,6 +44,7 @@ def test_a_module_runs_and_json_keeps_standard_output(source, numlens_command):
     source(f"import sys; print(__spec__.name, sys.argv[1:]); {SUM}; sys.exit(0)", "train.py")
     run = numlens_command("trace", *JSON, "-m", "train", "-x")
     assert (run.returncode, len(run.findings), run.stderr) == (1, 1, "train ['-x']\n")
+    assert run.findings[0]["notes"] == []
 
 
 def test_a_failing_script_shows_its_error_and_what_was_seen(source, numlens_command):
@@ -53,6 +54,14 @@ def test_a_failing_script_shows_its_error_and_what_was_seen(source, numlens_comm
     assert "failed: RuntimeError: inconsistent tensor size" in run.report["errors"][0]["message"]
     frames = [line for line in run.stderr.splitlines() if line.startswith("  File")]
     assert frames == [f'  File "{script.path}", line 3, in <module>']
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("command", ["trace", "replay"])
+def test_a_script_may_leave_by_os_exit(source, numlens_command, command):
+    source(f"import os; torch.manual_seed(0); {SUM}; os._exit(0)")
+    run = numlens_command(command, *JSON, "script.py")
+    assert (run.report["errors"], "without notice" in run.said) == ([], False)
 
 
 @posix
@@ -156,8 +165,8 @@ def is_running(process):
 
 
 @posix
-@pytest.mark.parametrize(("command", "name"), [("replay", "SIGINT"), ("replay", "SIGTERM")])
-def test_an_interrupt_leaves_nothing_behind(source, tmp_path, environment, command, name):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_an_interrupt_leaves_nothing_behind(source, tmp_path, environment, name):
     source("""
         import multiprocessing, os, time
         for batch in torch.utils.data.DataLoader(torch.ones(9), num_workers=1):
@@ -166,7 +175,7 @@ def test_an_interrupt_leaves_nothing_behind(source, tmp_path, environment, comma
             time.sleep(120)
     """)
     with subprocess.Popen(
-        [sys.executable, "-m", "numlens", command, "--save", "run.rec", "script.py"],
+        [sys.executable, "-m", "numlens", "replay", "--save", "run.rec", "script.py"],
         cwd=tmp_path,
         env=environment,
         stdout=subprocess.PIPE,

@@ -65,6 +65,15 @@ DIFFERING = {
         x[[4, 5]]  # here
         """,
     ),
+    "dropout under inference mode": (
+        "ND201",
+        """
+        torch.manual_seed(call)
+        with torch.inference_mode():
+            x = F.linear(torch.ones(9, 9), torch.eye(9)).T.reshape(-1).to(torch.float64)
+            F.dropout(x)  # here
+        """,
+    ),
     "a number": ("ND290", "x = torch.ones(3)\nx * (call + 0.5)  # here"),
     "a slice": ("ND290", "x = torch.arange(9)\nx = x[call : call + 2]  # here\nx + 1"),
     "a shape": ("ND290", "torch.zeros(call + 1)  # here"),

@@ -285,6 +285,9 @@ def test_a_library_is_a_site_and_the_users_line_a_caller(with_data, tmp_path, mo
         "slopes(lambda t: t.masked_fill(square > 0, t[0, 0]) * square)",
         "torch.inference_mode()(torch.fft.hfft2)(square + 1j * square.T)",
         "torch.linalg.pinv(square + 1j * square.T)",
+        "cast(nn.MultiheadAttention(8, 2), square, square + 1, square + 2)[0]",
+        "torch.inference_mode()(torch.func.vmap(nn.Linear(8, 2)))(square)",
+        "torch.inference_mode()(nn.Linear(8, 8, bias=False))(torch.randn(3, 5, 8).transpose(0, 1))",
         "cast(torch.linalg.multi_dot, [square] * 3)",
         "cast(F.scaled_dot_product_attention, *[square[None]] * 3)",
         "cast(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval(), square[None])",
@@ -339,6 +342,23 @@ def test_compiled_code_stays_compiled_and_is_named(with_data):
         assert f"generated for wave (script.py:{script.marked[0]})" in traced(script).remarks[0]
     finally:
         torch.compiler.reset()
+
+
+def test_overrides_are_consulted_as_often_as_without_a_watch(with_data):
+    script = with_data("""
+        seen = []
+        class Logged(torch.Tensor):
+            @classmethod
+            def __torch_function__(cls, function, types, args=(), kwargs=None):
+                seen.append(function.__name__)
+                return super().__torch_function__(function, types, args, kwargs)
+        back(x.as_subclass(Logged).gather(0, many))  # here
+        layer = nn.LazyLinear(2); layer(v); layer.weight.data.mul_(2)
+    """)
+    plain = script.run()["seen"]
+    with numlens.trace() as report:
+        assert script.run()["seen"] == plain
+    assert len(report.findings) == 1
 
 
 def test_the_watch_ends_with_its_block(with_data):

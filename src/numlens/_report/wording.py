@@ -26,9 +26,12 @@ def subject(op: str) -> str:
 
 
 def cure(change: str, mode: DeterministicMode | None) -> str:
-    """A change of code, and the alternative if deterministic mode fixes the operation."""
-    alternative = " Or call torch.use_deterministic_algorithms(True) first."
-    return change + alternative if mode == "fixed" else change
+    """A change of code, which comes second if deterministic mode fixes the operation."""
+    if mode != "fixed":
+        return change
+    return (
+        f"Call torch.use_deterministic_algorithms(True) first. Or {change[0].lower()}{change[1:]}"
+    )
 
 
 def counted(number: int, noun: str) -> str:
@@ -113,10 +116,10 @@ def verdict(findings: Iterable[Finding]) -> str:
     counts = Counter(map(remedy, findings))
     fixed, raises, rest = counts["fixed"], counts["raises"], counts["unaffected"]
     effects = [f"fix {fixed:,}"] * bool(fixed) + [f"raise an error at {raises:,}"] * bool(raises)
-    clauses = [f"Deterministic mode would {' and '.join(effects)}"] if effects else []
+    clauses = [f"Deterministic mode would {' and '.join(effects) or 'fix none'}"]
     if rest:
         clauses.append(f"{rest:,} {'needs' if rest == 1 else 'need'} a change of code")
-    return "; ".join(clauses) + "." if clauses else ""
+    return "; ".join(clauses) + "." if counts else ""
 
 
 def tally(report: Report) -> str:
@@ -126,6 +129,5 @@ def tally(report: Report) -> str:
     text += f" ({possible:,} possible)" if possible else ""
     text += f" in {report.scope}" if report.scope else ""
     text += f", for torch {report.torch_version}" if report.torch_version else ""
-    if report.errors:
-        text += f". The result is incomplete: {counted(len(report.errors), 'error')}"
-    return text + "."
+    text += "."
+    return text + (f" Incomplete: {counted(len(report.errors), 'error')}." if report.errors else "")

@@ -13,6 +13,7 @@ from numlens._report import Note
 
 _STANDARD = os.path.join(os.path.dirname(os.__file__), "")
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+_LAUNCHER = os.path.join(os.path.dirname(__file__), "launch", "script.py")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _GENERATED = re.compile(r"<eval_with_key|<frozen |.*torchinductor_")
 _SCRIPTS = os.path.join(sysconfig.get_path("scripts"), "")
@@ -72,6 +73,7 @@ class Stack(NamedTuple):
 class _Owner(Enum):
     TORCH = auto()
     NOBODY = auto()  # Python's own library, generated code and numlens: nothing to mend there.
+    LAUNCHER = auto()  # What lies beyond is not the script.
     LIBRARY = auto()
     USER = auto()
 
@@ -103,6 +105,8 @@ class Locator:
                     via = via or code
                     if errand is None and code.co_name in _ERRAND_NAMES:
                         errand = _ERRANDS.get((os.path.basename(code.co_filename), code.co_name))
+            elif owner is _Owner.LAUNCHER:
+                break
             elif owner is not _Owner.NOBODY and not _is_generated(frame):
                 if len(sites) < 2 or owner is _Owner.USER:
                     sites.append(self._site_of(code, frame.f_lasti))
@@ -129,6 +133,8 @@ class Locator:
     def _owner(self, filename: str) -> _Owner:
         if filename.startswith(self._torch):
             owner = _Owner.TORCH
+        elif filename == _LAUNCHER:
+            owner = _Owner.LAUNCHER
         elif filename.startswith((_OURS, _SCRIPTS)) or _GENERATED.match(filename):
             owner = _Owner.NOBODY
         elif _INSTALLED.search(filename):

@@ -17,7 +17,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from numlens._errors import NumlensError
 from numlens._runtime.launch.jobs import ERROR, JOB, Job
@@ -73,8 +73,7 @@ def main(folder: str) -> None:
             raise NumlensError("cannot watch a PyTorch that a thread imports. Import it earlier.")
         stack.enter_context(job.watching(Path(folder), home))
 
-    # Registered first, it runs last: after the script's threads and its own exit handlers.
-    atexit.register(lambda: stack.close() if os.getpid() == process else None)
+    _at_any_exit(lambda: stack.close() if os.getpid() == process else None)
     try:
         job.prepare()
         if "torch" in sys.modules:
@@ -92,6 +91,20 @@ def main(folder: str) -> None:
             error = error.with_traceback(without_numlens(error.__traceback__))
             sys.excepthook(type(error), error, error.__traceback__)
         sys.exit(1)
+
+
+def _at_any_exit(finish: Callable[[], None]) -> None:
+    # Registered first, it runs last: after the script's threads and its own exit handlers.
+    atexit.register(finish)
+    leave = os._exit
+
+    def finish_and_leave(status: int) -> NoReturn:
+        try:
+            finish()
+        finally:
+            leave(status)
+
+    os._exit = finish_and_leave
 
 
 def _die_with_parent() -> None:

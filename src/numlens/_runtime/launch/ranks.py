@@ -5,6 +5,7 @@ import os
 import socket
 import time
 from datetime import timedelta
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -136,8 +137,7 @@ def _place() -> tuple[int, int]:
 
 
 def _connect() -> Any:
-    import torch.distributed as distributed
-
+    distributed = import_module("torch.distributed")
     host, port = os.environ.get("MASTER_ADDR", ""), os.environ.get("MASTER_PORT", "")
     try:
         store = distributed.TCPStore(host, int(port), timeout=timedelta(seconds=60))

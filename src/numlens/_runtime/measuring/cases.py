@@ -10,6 +10,7 @@ from torch import Tensor
 
 _MANY = 1 << 20
 _SLOTS = 16
+_HEADS = (1, 2, 1024, 32)
 
 
 class Data:
@@ -142,7 +143,9 @@ CASES: dict[str, Case] = {
     "max_pool3d": _on(_VOLUME, F.max_pool3d, 3, 1),
     "max_pool3d_with_indices": _on(_VOLUME, F.max_pool3d, 3, 1, return_indices=True),
     "fractional_max_pool": _fractional,
-    "max_unpool": lambda d: partial(F.max_unpool2d, d.image(), d.index(_SLOTS, 4, 8, 61, 67), 2),
+    "max_unpool": lambda d: partial(
+        F.max_unpool2d, d.image(), d.index(_SLOTS, 4, 8, 61, 67), (2, 2)
+    ),
     "max_avg_pool_1d2d": _on(_IMAGE, F.max_pool2d, 3, 1),
     # Padding and resampling
     **{
@@ -165,7 +168,7 @@ CASES: dict[str, Case] = {
     # Layers and losses
     "convolution": lambda d: partial(F.conv2d, d.x(8, 16, 48, 48), d.x(16, 16, 3, 3)),
     "attention": lambda d: partial(
-        F.scaled_dot_product_attention, *(d.x(1, 2, 1024, 32) for _ in range(3))
+        F.scaled_dot_product_attention, d.x(*_HEADS), d.x(*_HEADS), d.x(*_HEADS)
     ),
     "rnn": _rnn,
     "embedding": lambda d: partial(F.embedding, d.index(_SLOTS, 16384), d.x(_SLOTS, 32)),

@@ -19,6 +19,7 @@ class Measurement:
     deterministic_mode: DeterministicMode | None
     """None if the operation repeated both with the mode and without it."""
     seconds: float
+    """Of the fastest run, which other load on the machine has disturbed least."""
     deterministic_seconds: float | None
     catalog_varies: bool | None
     catalog_mode: DeterministicMode | None

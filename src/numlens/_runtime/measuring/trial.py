@@ -1,7 +1,6 @@
 """Running one operation many times, with deterministic mode and without."""
 
 import platform
-import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -129,7 +128,7 @@ def _series(run: Callable[[], list[Tensor]], runs: int, device: torch.device) ->
                     largest, relative_change(one.double().numpy(), other.double().numpy())
                 )
     share = sum(int(mask.sum()) for mask in differing) / sum(mask.numel() for mask in differing)
-    return _Series(len(seen), share, largest, statistics.median(times))
+    return _Series(len(seen), share, largest, min(times))
 
 
 def _synchronise(device: torch.device) -> None:

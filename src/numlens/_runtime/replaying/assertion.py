@@ -64,10 +64,10 @@ def _digest(value: Any, seed: int, within: frozenset[int]) -> int:
     import torch
 
     from numlens._runtime.replaying import digests
+    from numlens._runtime.watch.operators import dispatches_itself
 
     if isinstance(value, torch.Tensor):
-        plain = type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        return digests.of_tensor(value.detach(), seed) if plain else seed
+        return seed if dispatches_itself(type(value)) else digests.of_tensor(value.detach(), seed)
     if isinstance(value, (numpy.ndarray, numpy.generic)):
         return _digest(value.tolist(), seed, within)
     if isinstance(value, (bool, int, float, complex, str, bytes)):

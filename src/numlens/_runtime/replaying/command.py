@@ -23,6 +23,7 @@ from numlens._runtime.replaying.recording import Header, Recording, Writer
 from numlens._runtime.reports import NOTHING_RAN, report_of
 
 _RECORDING = "recording"
+_leave = os._exit  # As it is before the script's process wraps it.
 _NO_PROOF = (
     "the runs agree, which is no proof: a race shows only some of the time, and a GPU has more. "
     "`numlens trace` lists what could still vary."
@@ -55,7 +56,7 @@ class Record(Job):
                     stream.flush()
             (folder / BOUNDED).touch()
             if self.halts:
-                os._exit(0)  # An exception could be caught, and a half-trained model be saved.
+                _leave(0)  # An exception could be caught, and a half-trained model be saved.
 
         watcher = Watcher(home)
         file = Writer(folder / _RECORDING, self.header)
@@ -118,7 +119,7 @@ class _Session:
         recording = Recording(run.folder / _RECORDING, f"run {self.runs}")
         self._take(recording, failed=run.failure is not None)
         if recording.end is None and not run.failure:
-            self.outcome.errors.append(self._failure("the script left by os._exit, unrecorded."))
+            self.outcome.errors.append(self._failure("the script ended before its recording."))
         if save and not self.outcome.errors:
             self._save(recording, save)
         if self._reference is None:

@@ -57,7 +57,8 @@ class Memory:
         marked = tensor.dtype in _MARKED
         block = torch.empty(0, dtype=tensor.dtype if marked else torch.uint8, device=tensor.device)
         width = block.element_size()
-        block.set_(tensor.untyped_storage(), kept_bytes // width, ((size - kept_bytes) // width,))
+        length = (size - kept_bytes) // width
+        block.set_(tensor.untyped_storage(), kept_bytes // width, (length,), (1,))
         block.fill_(_MARK if marked else 0)
         self.set(tensor, Writer(foreign=False, unwritten=marked, step=step))
 

@@ -187,7 +187,8 @@ class Recorder:
         if not call.operator.written:
             for tensor in tensors([result]):
                 self._memory.made(tensor, unwritten or RECORDED)
-            return self._digest(call, result[:1] if habits.scratch else [result])
+            scratch = habits.scratch and isinstance(result, tuple)
+            return self._digest(call, result[:1] if scratch else [result])
         for name in habits.unread.intersection(call.operator.written):
             for tensor in tensors([call[name]]):
                 if unwritten is None:
@@ -277,7 +278,7 @@ def _generator(call: Call) -> torch.Generator | None:
     device = call.kwargs.get("device") or next((t.device for t in tensors(call.args)), None)
     if device is None or device.type == "cpu":
         return torch.default_generator
-    if device.type == "cuda":
+    if device.type == "cuda" and torch.cuda.is_available():
         torch.cuda.init()
         index = torch.cuda.current_device() if device.index is None else device.index
         return torch.cuda.default_generators[index]

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from numlens._files import write_files
-from numlens._report import Report
+from numlens._report import Failure, Report
 from numlens._runtime.launch.jobs import Job
 from numlens._runtime.launch.launcher import Run, launching
 from numlens._runtime.launch.ranks import Ranks
@@ -48,12 +48,17 @@ def trace_script(
     with launching(script, ranks, spare_stdout=spare_stdout, reruns=impact) as launcher:
         run = launcher.run(Trace())
         outcome = _outcome(run)
-        if impact and not run.interrupted:
-            weigh(outcome, launcher, ranks, tell)
-        merged = ranks.merged(ranks.gather(outcome, _PATIENCE if run.interrupted else None))
+        interrupted = run.interrupted
+        try:
+            if impact and not interrupted:
+                weigh(outcome, launcher, ranks, tell)
+        except KeyboardInterrupt:
+            interrupted = True
+            outcome.errors.append(Failure(path=script.name, message="--impact was interrupted."))
+        merged = ranks.merged(ranks.gather(outcome, _PATIENCE if interrupted else None))
     merged.findings.sort(key=lambda f: (f.impact is None, -(f.impact or 0), f.path, f.line))
     scope = f"on {ranks.size} ranks" if ranks.merging else ""
-    return report_of("trace", merged, scope=scope), run.interrupted
+    return report_of("trace", merged, scope=scope), interrupted
 
 
 def _outcome(run: Run) -> Outcome:

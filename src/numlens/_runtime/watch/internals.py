@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from types import CodeType
@@ -19,6 +21,7 @@ _LOSSES = {
 }
 
 _gone: dict[str, str] = {}
+_casting: ContextVar[list[Any] | None] = ContextVar("casting", default=None)
 
 
 def _find(module: str, path: str, loss: str | None = None) -> Any:
@@ -62,13 +65,17 @@ _has_kernel = _find("torch", "_C._dispatch_has_kernel_for_dispatch_key", "infere
 _keys = _find("torch", "_C.DispatchKey", "inference")
 _exclude = _find("torch", "_C._dispatch_tls_set_dispatch_key_excluded", "inside")
 _is_excluded = _find("torch", "_C._dispatch_tls_is_dispatch_key_excluded", "inside")
-_LAZY_VIEWS, _AUTOCAST = (
+_LAZY_VIEWS, _AUTOCAST, _VIEW_TRACKING = (
     [getattr(_keys, name) for name in names if hasattr(_keys, name)]
-    for names in (("Conjugate", "Negative"), ("AutocastCPU", "AutocastCUDA"))
+    for names in (("Conjugate", "Negative"), ("AutocastCPU", "AutocastCUDA"), ("ADInplaceOrView",))
 )
 _depth = _find("torch", "_C._len_torch_dispatch_stack")
+_mode_at = _find("torch", "_C._get_dispatch_mode")
+_FAKE = _find("torch", "_C._TorchDispatchModeKey.FAKE")
 _eval_frame = _find("torch", "_C._dynamo.eval_frame")
 
+without_overrides: Callable[[], Any] = _find("torch", "_C.DisableTorchFunction") or nullcontext
+"""A block in which ``__torch_function__`` is not consulted, as it is not inside a kernel."""
 current_node: Callable[[], Any] = _current_node or (lambda: None)
 """The autograd node that this thread is running."""
 next_node_number: Callable[[], int] = _next_number or (lambda: 0)
@@ -126,29 +133,43 @@ def decomposition(function: Any) -> Callable[..., Any] | None:
         return None
 
     def decomposed(*args: Any, **kwargs: Any) -> Any:
-        with torch.overrides.enable_reentrant_dispatch():
-            for key in _cast_by(name):  # Autocast has had its turn, and is off further in.
-                _exclude(key, True)
+        token = _casting.set(honour_autocast(function))
+        try:
             return function._op_dk(composite, *args, **kwargs)
+        finally:
+            _casting.reset(token)
 
     return decomposed
 
 
-def honour_autocast(function: Any) -> None:
-    """For the rest of a mode's handler, let autocast reach the calls inside a kernel."""
-    if _exclude and _is_excluded and _has_kernel:
-        with torch.overrides.enable_reentrant_dispatch():
-            on = [key for key in _AUTOCAST if not _is_excluded(key)]
-        for key in on:
-            if key not in _cast_by(function.name()):
-                _exclude(key, False)
+def honour_autocast(function: Any) -> list[Any]:
+    """For the rest of a mode's handler, let autocast reach the calls inside a kernel.
+
+    Gives the kinds of autocast that are then on. One with a rule for the operator has had its turn.
+    """
+    if not (_exclude and _is_excluded and _has_kernel):
+        return []
+    if (outside := _casting.get()) is None:
+        with torch.overrides.enable_reentrant_dispatch():  # The state at the user's call.
+            outside = [key for key in _AUTOCAST if not _is_excluded(key)]
+    inside = [key for key in outside if key not in _rules_for(function.name())]
+    for key in inside:
+        _exclude(key, False)
+    return inside
+
+
+def honour_view_tracking(function: Any) -> None:
+    """Likewise, let views inside a composite kernel know their base. matmul goes by that."""
+    for key in _VIEW_TRACKING:
+        if _exclude and key not in _rules_for(function.name()):
+            _exclude(key, False)
 
 
 @cache
-def _cast_by(name: str) -> list[Any]:
-    """The kinds of autocast that have a rule for an operator."""
+def _rules_for(name: str) -> list[Any]:
+    """The kinds of autocast and of view tracking that have a rule for an operator."""
     try:
-        return [key for key in _AUTOCAST if _has_kernel(name, key)]
+        return [key for key in (*_AUTOCAST, *_VIEW_TRACKING) if _has_kernel(name, key)]
     except RuntimeError:
         return []
 
@@ -156,6 +177,11 @@ def _cast_by(name: str) -> list[Any]:
 def is_tracer(tensor_type: type) -> bool:
     """Whether tensors of this type stand in for real ones while PyTorch builds a graph."""
     return tensor_type.__module__.startswith("torch._subclasses")
+
+
+def is_tracing() -> bool:
+    """Whether PyTorch is building a graph, so that calls compute nothing."""
+    return bool(modes_on() and _mode_at and _FAKE is not None and _mode_at(_FAKE))
 
 
 def hide_from_compiler(code: CodeType) -> bool:

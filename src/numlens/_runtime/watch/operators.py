@@ -54,7 +54,7 @@ class Origin(NamedTuple):
 class Call:
     """One call that reached the dispatcher. ``call["index"]`` gives an argument by its name."""
 
-    __slots__ = ("args", "backward", "kwargs", "operator", "origin")
+    __slots__ = ("_find", "_found", "args", "backward", "kwargs", "operator")
 
     def __init__(
         self,
@@ -62,13 +62,20 @@ class Call:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         backward: bool,
-        origin: Callable[[], Origin],
+        find_origin: Callable[[], Origin],
     ) -> None:
         self.operator = operator
         self.args = args
         self.kwargs = kwargs
         self.backward = backward
-        self.origin = origin
+        self._find = find_origin
+        self._found: Origin | None = None
+
+    def origin(self) -> Origin:
+        """Found on demand, by a walk of the stack, so only while the call lasts."""
+        if self._found is None:
+            self._found = self._find()
+        return self._found
 
     def __contains__(self, name: str) -> bool:
         return name in self.operator.positions
@@ -99,6 +106,11 @@ def tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
             yield value
         elif isinstance(value, (list, tuple)):
             yield from tensors(value)
+
+
+def dispatches_itself(kind: type[torch.Tensor]) -> bool:
+    """Whether a type of tensor wraps others, and turns each call into calls on those."""
+    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

@@ -16,7 +16,14 @@ import torch
 from numlens._runtime.sites import Errand, Locator
 from numlens._runtime.watch import internals
 from numlens._runtime.watch.blind import BlindSpots
-from numlens._runtime.watch.operators import Call, Operator, Origin, is_plain, tensors
+from numlens._runtime.watch.operators import (
+    Call,
+    Operator,
+    Origin,
+    dispatches_itself,
+    is_plain,
+    tensors,
+)
 from numlens._runtime.watch.origins import Origins
 
 Observer = Callable[[Call], Any]
@@ -25,6 +32,12 @@ Observer = Callable[[Call], Any]
 # Under any dispatch mode their gradients take another formula, with other kernels and other bits.
 # Each is given with the argument whose gradient that is.
 _SHY_GRADIENTS = {"prod": "self", "cumprod": "self", "masked_fill": "value", "_linalg_det": "A"}
+# Autograd takes composite operators apart before they get here, except under inference_mode. Doing
+# that here can change bits, so only views, which may copy, and these, which hide suspects, are.
+_OPENED = {
+    *("cross_entropy_loss", "nll_loss_nd", "nll_loss2d", "cumulative_trapezoid"),
+    *("conv_transpose1d", "conv_transpose2d", "conv_transpose3d"),
+}
 # Kernels that are whole layers, within which autocast applies.
 _LAYERS = {"_transformer_encoder_layer_fwd", "_native_multi_head_attention"}
 
@@ -62,42 +75,56 @@ class Watcher:
 
     def _dispatch(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         internals.honour_lazy_views()
-        if (observer := self._observer) is None:
+        if (observer := self._observer) is None or internals.is_tracing():
             return function(*args, **kwargs)
-        if types and (subclasses := [t for t in types if t is not torch.Tensor]):
+        if types and (subclasses := list(filter(dispatches_itself, types))):
             if internals.modes_on() or any(map(internals.is_tracer, subclasses)):
                 return function(*args, **kwargs)
             return NotImplemented  # The subclass goes first, and its plain calls come back here.
         if (operator := self._operators.get(function)) is None:
             operator = self._operators[function] = Operator(function)
-        # Autograd takes these apart before they get here, except under inference_mode.
-        if operator.decomposition and all(map(is_plain, tensors(args))):
-            with self._again() as watched:
-                if watched:
-                    return operator.decomposition(*args, **kwargs)
+        if operator.namespace != "aten":
+            return self._observe_foreign(observer, self._call(operator, args, kwargs))
+        with internals.without_overrides():
+            opened = operator.is_view or operator.name in _OPENED
+            if operator.decomposition and opened and all(map(is_plain, tensors(args))):
+                with self._again() as watched:
+                    if watched:
+                        return operator.decomposition(*args, **kwargs)
+            return self._observe(observer, self._call(operator, args, kwargs))
+
+    def _call(self, operator: Operator, args: Any, kwargs: Any) -> Call:
+        """Describe a call, and note it as the origin of the autograd nodes that it has made."""
+        self.operations += 1
         if self._shy:
             self._avert()
         node = internals.current_node()
-        origin: Callable[[], Origin] = partial(self._origin, operator, node, sys._getframe(1))
+        origin = partial(self._origin, operator, node)
+        call = Call(operator, args, kwargs, node is not None, origin)
         ledger, number = self._origins.mine(), internals.next_node_number()
         if number > ledger.next:
-            found = origin()
-            ledger.claim(number, found)
-            origin = lambda: found  # noqa: E731
-        call = Call(operator, args, kwargs, node is not None, origin)
-        self.operations += 1
-        if operator.namespace != "aten":
-            self.blind.saw_foreign(call)
-        if operator.name in _LAYERS or operator.namespace not in ("aten", "higher_order"):
-            internals.honour_autocast(function)
+            ledger.claim(number, call.origin())
+        return call
+
+    def _observe(self, observer: Observer, call: Call) -> Any:
+        if call.operator.decomposition or call.operator.name in _LAYERS:
+            internals.honour_autocast(call.operator.function)
+        if call.operator.decomposition:
+            internals.honour_view_tracking(call.operator.function)
         result = observer(call)
-        shy = _SHY_GRADIENTS.get(operator.kernel)
+        shy = _SHY_GRADIENTS.get(call.operator.kernel)
         if shy and getattr(call[shy], "requires_grad", False):
-            self._shy.append((weakref.ref(next(tensors([result]))), origin()))
+            self._shy.append((weakref.ref(next(tensors([result]))), call.origin()))
         return result
 
-    def _origin(self, operator: Operator, node: Any, frame: FrameType) -> Origin:
-        stack = self.locator.stack(frame)
+    def _observe_foreign(self, observer: Observer, call: Call) -> Any:
+        self.blind.saw_foreign(call)
+        if call.operator.namespace != "higher_order":
+            internals.honour_autocast(call.operator.function)
+        return observer(call)
+
+    def _origin(self, operator: Operator, node: Any) -> Origin:
+        stack = self.locator.stack(sys._getframe(1))
         if node and stack.errand is Errand.BACKWARD and (origin := self._origins.of(node)):
             return origin
         return Origin(stack, operator.name)
