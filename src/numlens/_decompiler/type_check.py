@@ -5,12 +5,14 @@ in its plain spelling and traced, and what JAX then infers must be what the text
 """
 
 import math
+import operator
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from importlib import import_module
 from typing import Any
 
 import jax
+import numpy as np
 
 from numlens._decompiler.emit.module import Module
 from numlens._decompiler.emit.options import Options
@@ -74,7 +76,26 @@ def _call(op: Operation, axes: Axes) -> None:
     _passes(op, op.params["graph"], _types(op.inputs), _types(op.outputs))
 
 
+def _jit(op: Operation, axes: Axes) -> None:
+    _call(op, axes)
+    if len(op.params) > 1:
+        _retrace_placed(op, axes)
+
+
+def _checkpoint(op: Operation, axes: Axes) -> None:
+    _call(op, axes)
+    flags = op.params["prevent_cse"]
+    flags = flags if isinstance(flags, tuple) else (flags,) * len(op.inputs)
+    if [type(flag) for flag in flags] != [bool] * len(op.inputs):
+        raise ValueError("prevent_cse must be True or False")
+
+
 def _cond(op: Operation, axes: Axes) -> None:
+    if (platforms := op.params.get("branches_platforms")) is not None:
+        if len(platforms) != len(op.params["branches"]):
+            raise ValueError("there must be platforms for each branch")
+        index_type = Type(np.dtype("int32"), ())
+        _retrace(Operation("platform_index", [], [Value(index_type)], {"platforms": platforms}), ())
     index, *operands = _types(op.inputs)
     if index.shape or index.family != "int" or not op.params["branches"]:
         raise Malformed(f"cond needs branches, and an index of type i32[], not {index}.")
@@ -85,6 +106,8 @@ def _cond(op: Operation, axes: Axes) -> None:
 def _while(op: Operation, axes: Axes) -> None:
     types, test = _types(op.inputs), op.params["cond"]
     first = op.params["cond_nconsts"]
+    if min(first, op.params["body_nconsts"]) < 0:
+        raise ValueError("a count is negative")
     carries = types[first + op.params["body_nconsts"] :]
     _agree("the results of while", _types(op.outputs), carries)
     _passes(op, op.params["body"], types[first:], carries)
@@ -98,7 +121,8 @@ def _while(op: Operation, axes: Axes) -> None:
 
 def _scan(op: Operation, axes: Axes) -> None:
     body, consts, count = (op.params[key] for key in ("graph", "num_consts", "num_carry"))
-    if consts < 0 or not isinstance(op.params["reverse"], bool) or op.params["unroll"] < 0:
+    counts = consts, operator.index(op.params["unroll"]), op.params["length"]
+    if any(number < 0 for number in counts) or not isinstance(op.params["reverse"], bool):
         raise ValueError("its parameters do not fit its body")
 
     def stacked(atoms: Sequence[Atom], start: int) -> list[Type]:
@@ -125,8 +149,21 @@ def _shard_map(op: Operation, axes: Axes) -> None:
 
     given = blocks(op.inputs, op.params["in_specs"]), blocks(op.outputs, op.params["out_specs"])
     _passes(op, op.params["graph"], *given)
-    if not axes and mesh.size <= jax.device_count():
-        _retrace(op, axes)  # Only JAX can tell whether the values vary as the casts say.
+    _retrace_placed(op, axes)  # Only JAX can tell whether the values vary as the casts say.
+
+
+def _placing(op: Operation, axes: Axes) -> None:
+    _identity(op, axes)
+    _retrace_placed(op, axes)
+
+
+def _retrace_placed(op: Operation, axes: Axes) -> None:
+    """The code for a mesh runs only where there are enough devices."""
+    holders = jax.tree.leaves([v for v in op.params.values() if not isinstance(v, Graph)])
+    meshes = [getattr(holder, "mesh", holder) for holder in holders]
+    sizes = [mesh.size for mesh in meshes if isinstance(mesh, jax.sharding.AbstractMesh)]
+    if not axes and max(sizes, default=1) <= jax.device_count():
+        _retrace(op, axes)
 
 
 def _identity(op: Operation, axes: Axes) -> None:
@@ -185,13 +222,16 @@ def _meaning(need: Need, module: Module) -> Any:
 
 
 _RULES: dict[str, Callable[[Operation, Axes], None]] = {
-    **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2"), _call),
-    **dict.fromkeys(("device_put", "pvary", "sharding_constraint"), _identity),
+    **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), _call),
+    **dict.fromkeys(("device_put", "sharding_constraint"), _placing),
     "cond": _cond,
     "empty_ref": lambda op, axes: _agree(
         "its result", _types(op.outputs), [op.type._replace(kind="ref")]
     ),
     "freeze": _with_kind("array"),
+    "jit": _jit,
+    "pvary": _identity,
+    "remat2": _checkpoint,
     "new_ref": _with_kind("ref"),
     "scan": _scan,
     "shard_map": _shard_map,

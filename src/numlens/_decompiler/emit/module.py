@@ -56,6 +56,10 @@ class Module:
         """Whether anything needs this result of the operation being spelt."""
         return self.options.literal or value in self._needed
 
+    def keep(self, value: Value) -> None:
+        """Have the operation that makes ``value`` spelt, for the sake of another of its steps."""
+        self._needed.add(value)
+
     def laid_out(
         self, graph: Graph, name: str, parameters: Sequence[Parameter], result: Any
     ) -> Function:

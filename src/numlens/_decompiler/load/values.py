@@ -92,7 +92,7 @@ class Values:
                 return -self._number(operand)
             case ast.UnaryOp(ast.UAdd(), operand):
                 return self._number(operand)
-            case ast.BinOp(real, ast.Add() | ast.Sub() as sign, ast.Constant(complex(part))):
+            case ast.BinOp(real, ast.Add() | ast.Sub() as sign, ast.Constant(complex() as part)):
                 imaginary = part.imag if isinstance(sign, ast.Add) else -part.imag
                 return complex(self._number(real), imaginary)
             case ast.List(items):

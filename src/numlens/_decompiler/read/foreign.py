@@ -8,7 +8,7 @@ from typing import Any
 from numlens._decompiler.read import internals
 from numlens._decompiler.read.rules import Rule
 from numlens._decompiler.read.types import type_of
-from numlens._ir import Graph, Type, all_operations, frozen
+from numlens._ir import Atom, Graph, Type, Value, all_operations, frozen
 
 Trace = Callable[[Callable[..., Any], Sequence[Type]], Graph]
 
@@ -39,7 +39,13 @@ class Foreign:
 
     @cached_property
     def rule(self) -> Rule:
-        return Rule(self.equation, "custom_jvp_call", 0, self.trace)
+        """Its forward rule, unless only its owner knows how to transpose that."""
+        forward = Rule(self.equation, "custom_jvp_call", 0, self.trace)
+        count = len(self.equation.invars)
+        if any(_is_foreign_in(graph, graph.inputs[count:]) for graph in forward().graphs):
+            reverse = Rule(self.equation, "custom_vjp_call", 0, self.trace)
+            return reverse if reverse().graphs else forward
+        return forward
 
     @cached_property
     def implementation(self) -> Graph | str:
@@ -58,6 +64,17 @@ class Foreign:
             return "it gives other types than the primitive declares"
         graph.name = self.name if self.name.isidentifier() else None
         return graph
+
+
+def _is_foreign_in(graph: Graph, tangents: Sequence[Value]) -> bool:
+    """Whether a foreign primitive acts on something that depends on the tangents."""
+    reached: set[Atom] = set(tangents)
+    for op in graph.operations:
+        if not reached.isdisjoint(op.inputs):
+            if any(each.primitive == "foreign" for each in all_operations(Graph([], [op], []))):
+                return True
+            reached.update(op.outputs)
+    return False
 
 
 class Foreigners:

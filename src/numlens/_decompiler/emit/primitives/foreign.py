@@ -56,8 +56,8 @@ def _foreign(module: Module, op: Operation, foreign: Foreign) -> Spelt:
         return call_of(module, op, graph)._replace(comment=comment)
     params = {"graph": graph, "num_consts": 0, "rule": foreign.rule}
     as_custom = copy(op)
-    as_custom.primitive, as_custom.params = "custom_jvp_call", params
-    spelt = SPELLINGS["custom_jvp_call"](module, as_custom, **params)
+    as_custom.primitive, as_custom.params = foreign.rule.primitive, params
+    spelt = SPELLINGS[as_custom.primitive](module, as_custom, **params)
     assert not isinstance(spelt, list)
     step = spelt if isinstance(spelt, Step) else Step(packed(op.outputs), spelt)
     return step._replace(comment=comment)

@@ -75,7 +75,7 @@ def devices(places: tuple[int, ...]) -> Code:
     every = call("jax.devices")
     if np.array_equal(np.diff(places), np.ones(len(places) - 1)):
         return index(every, slice(places[0] or None, places[-1] + 1))
-    return index(call("np.array", every), list(places))
+    return method(index(call("np.array", every), list(places)), "tolist")
 
 
 def require_devices(module: Module, places: tuple[int, ...]) -> None:
@@ -93,18 +93,19 @@ def placement(module: Module, target: Any) -> Code:
         default = target.platform == jax.default_backend()
         every = call("jax.devices", *([] if default else [target.platform]))
         return index(every, jax.devices(target.platform).index(target))
-    if isinstance(target, (NamedSharding, jax.sharding.SingleDeviceSharding)):
-        memory = None if target.memory_kind == "device" else target.memory_kind
-        if not isinstance(target, NamedSharding):
-            device = placement(module, *target.device_set)
-            return call("jax.sharding.SingleDeviceSharding", device, memory_kind=memory)
+    if not isinstance(target, jax.sharding.Sharding):
+        return expression(target)
+    memory = None if target.memory_kind == "device" else target.memory_kind
+    if isinstance(target, NamedSharding):
         if is_ambient(target.mesh):
             return spec(target.spec)
-        named_sharding = module.imported("jax.sharding", "NamedSharding")
-        return call(
-            named_sharding, mesh_of(module, target.mesh), spec(target.spec), memory_kind=memory
-        )
-    return expression(target)
+        parts = mesh_of(module, target.mesh), spec(target.spec)
+        return call(module.imported("jax.sharding", "NamedSharding"), *parts, memory_kind=memory)
+    if len(target.device_set) > 1:
+        raise NoLiteral(f"a {type(target).__name__}")
+    single = "jax.sharding.make_single_device_sharding"
+    single = single if resolve(single) else "jax.sharding.SingleDeviceSharding"
+    return call(single, placement(module, *target.device_set), memory_kind=memory)
 
 
 def placements(module: Module, targets: tuple[Any, ...]) -> Any:

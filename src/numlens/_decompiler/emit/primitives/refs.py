@@ -66,11 +66,9 @@ def _indexed(op: Operation, views: Views | None, first: int) -> tuple[Any, list[
         ref = index(attribute(ref, "at"), *keys) if place else ref
         keys = [_key(part, traced) for part in view]
     if len(views) == 1:
-        whole = [slice(None, size) for size in op.inputs[0].type.shape]
-        keys = [
-            slice(None) if type(key) is slice and key == full else key
-            for key, full in zip(keys, whole, strict=True)
-        ]
+        for axis, (key, size) in enumerate(zip(keys, op.inputs[0].type.shape, strict=True)):
+            if type(key) is slice and key.stop == size:
+                keys[axis] = slice(key.start, None, key.step)
         while keys and type(keys[-1]) is slice and keys[-1] == slice(None):
             keys.pop()
     return ref, keys or [...]

@@ -10,7 +10,7 @@ import numpy as np
 from numlens._decompiler.emit.primitives.registry import refusal, spells
 from numlens._decompiler.emit.steps import Step
 from numlens._decompiler.syntax import Code, attribute, binary, call, expression, method
-from numlens._ir import Atom, Operation, Type, Value
+from numlens._ir import Atom, Operation, Value
 
 if TYPE_CHECKING:
     from numlens._decompiler.emit.module import Module
@@ -33,21 +33,43 @@ def _matrix(module: Module, kind: str, buffers: Sequence[Atom], info: Any) -> Co
     """The matrix with these buffers. ``info`` is its shape, or has that and its promises."""
     shape = tuple(getattr(info, "shape", info))
     promises = tuple(flag for flag in _FORMATS[kind][1] if getattr(info, flag, False))
-    made = module.memo.get((kind, *buffers, shape, promises))
-    if made is not None:
-        return expression(made)
+    maker = buffers[0].producer if isinstance(buffers[0], Value) else None
+    if maker and maker.outputs == list(buffers) and _made(maker) == (kind, shape, promises):
+        module.keep(maker.outputs[0])
+        return expression(_whole(module, maker))
     return call(f"sparse.{kind}", tuple(buffers), shape=shape, **dict.fromkeys(promises, True))
 
 
-def _unpacked(
-    module: Module, op: Operation, code: Code, shape: Any, promises: Sequence[str] = ()
-) -> list[Step]:
-    """Steps that take the buffers of a new matrix, which later operations may use whole."""
-    kind = _format(op)
-    matrix = Value(Type(op.type.dtype, tuple(shape)), hint="matrix")
-    module.memo[kind, *op.outputs, tuple(shape), tuple(promises)] = matrix
+def _made(op: Operation) -> tuple[str, tuple[Any, ...], tuple[str, ...]] | None:
+    """The format, shape and promises of the matrix that an operation's spelling gives."""
+    kind, info = _format(op), op.params.get("spinfo")
+    if op.primitive.endswith("_fromdense"):
+        return kind, op.inputs[0].type.shape, _PROMISED_BY_FROMDENSE.get(kind, ())
+    if op.primitive == "bcoo_spdot_general":
+        contracted, batch = op.params["dimension_numbers"]
+        shapes = op.params["lhs_spinfo"].shape, op.params["rhs_spinfo"].shape
+        sizes = [shapes[0][axis] for axis in batch[0]]
+        for shape, summed, paired in zip(shapes, contracted, batch, strict=True):
+            sizes += [size for axis, size in enumerate(shape) if axis not in (*summed, *paired)]
+        return kind, tuple(sizes), ()
+    if info is None or kind != "BCOO":
+        return None
+    axes = op.params.get("permutation", range(len(info.shape)))
+    unique = info.unique_indices or op.primitive == "bcoo_sum_duplicates"
+    promises = ("indices_sorted",) * ("permutation" not in op.params) + ("unique_indices",) * unique
+    return kind, tuple(info.shape[axis] for axis in axes), promises
+
+
+def _whole(module: Module, op: Operation) -> Value:
+    """What stands for the matrix itself, of which the operation's results are the buffers."""
+    whole: Value = module.memo.setdefault(("matrix", op), Value(op.type, hint="matrix"))
+    return whole
+
+
+def _unpacked(module: Module, op: Operation, code: Code) -> list[Step]:
+    matrix = _whole(module, op)
     steps = [Step(matrix, code)]
-    for value, name in zip(op.outputs, _FORMATS[kind][0], strict=True):
+    for value, name in zip(op.outputs, _FORMATS[_format(op)][0], strict=True):
         value.hint = value.hint or name
         steps.append(Step(value, attribute(matrix, name)))
     return steps
@@ -66,7 +88,7 @@ def _fromdense(
         n_dense=n_dense or None,
         index_dtype=None if np.dtype(index_dtype) == np.int32 else np.dtype(index_dtype),
     )
-    return _unpacked(module, op, code, dense.type.shape, _PROMISED_BY_FROMDENSE.get(kind, ()))
+    return _unpacked(module, op, code)
 
 
 @spells("bcoo_todense", "bcsr_todense", "coo_todense", "csr_todense")
@@ -127,11 +149,7 @@ def _sparse_product(
         dimension_numbers=dimension_numbers,
         preferred_element_type=preferred_element_type,
     )
-    contracted, batch = dimension_numbers
-    shape = [lhs_spinfo.shape[axis] for axis in batch[0]]
-    for info, summed, paired in zip((lhs_spinfo, rhs_spinfo), contracted, batch, strict=True):
-        shape += [size for axis, size in enumerate(info.shape) if axis not in (*summed, *paired)]
-    return _unpacked(module, op, code, shape)
+    return _unpacked(module, op, code)
 
 
 @spells("bcoo_dot_general_sampled")
@@ -159,21 +177,19 @@ def _transpose(module: Module, op: Operation, permutation: Any, spinfo: Any) -> 
     matrix = _matrix(module, "BCOO", op.inputs, spinfo)
     reverses = permutation == tuple(reversed(range(len(permutation))))
     code = attribute(matrix, "T") if reverses else method(matrix, "transpose", permutation)
-    promises = ("unique_indices",) if spinfo.unique_indices else ()
-    return _unpacked(module, op, code, [spinfo.shape[axis] for axis in permutation], promises)
+    return _unpacked(module, op, code)
 
 
 @spells("bcoo_sort_indices")
 def _sort_indices(module: Module, op: Operation, spinfo: Any) -> list[Step]:
     code = call("sparse.bcoo_sort_indices", _matrix(module, "BCOO", op.inputs, spinfo))
-    promises = ("indices_sorted", "unique_indices")[: 1 + spinfo.unique_indices]
-    return _unpacked(module, op, code, spinfo.shape, promises)
+    return _unpacked(module, op, code)
 
 
 @spells("bcoo_sum_duplicates")
 def _sum_duplicates(module: Module, op: Operation, spinfo: Any, nse: int) -> list[Step]:
     code = call("sparse.bcoo_sum_duplicates", _matrix(module, "BCOO", op.inputs, spinfo), nse)
-    return _unpacked(module, op, code, spinfo.shape, ("indices_sorted", "unique_indices"))
+    return _unpacked(module, op, code)
 
 
 @spells("coo_matvec", "coo_matmat", "csr_matvec", "csr_matmat")

@@ -27,6 +27,8 @@ _REASONS = {
     "Use the collective that waits for its result.": "*_start *_done",
     "it holds compiled StableHLO, not a jaxpr. Decompile the function that was exported.": """
         call_exported""",
+    "it joins the parts of an array that different hosts hold, so it has no meaning on one. "
+    f"{_AROUND}": "global_array_to_host_local_array host_local_array_to_global_array",
     "it acts on one of JAX's experimental mutable containers. Use a Ref.": """
         box_get box_set log_extend log_read new_box new_log""",
 }

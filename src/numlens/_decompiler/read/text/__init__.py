@@ -12,7 +12,14 @@ from numlens._decompiler.read.text.builder import ADD_TYPES, Builder
 from numlens._decompiler.read.text.draft import LOSSES
 from numlens._decompiler.read.text.holes import Structure, given_constant
 from numlens._decompiler.read.text.parser import parse
-from numlens._decompiler.read.text.pasted import Malformed, Paste, Place, find_jaxpr, has_another
+from numlens._decompiler.read.text.pasted import (
+    Malformed,
+    Paste,
+    Place,
+    find_jaxpr,
+    has_another,
+    is_inner_part,
+)
 from numlens._decompiler.read.text.tree import Word
 from numlens._decompiler.read.text.types import Types
 from numlens._errors import NumlensError
@@ -33,6 +40,9 @@ def read_text(text: str, consts: Sequence[Any] | None, check: Callable[[Graph], 
 
 def _read(paste: Paste, consts: Sequence[Any], check: Callable[[Graph], None]) -> Traced:
     document = parse(paste.text)
+    if is_inner_part(document.rest):
+        problem = "this is a part of a jaxpr whose beginning is missing. Paste all, or this alone."
+        raise Malformed(problem, document.main.place)
     structure = Structure(document)
     builder = Builder(document, paste.path, Types(), structure)
     holes = structure.holes

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
 from numlens._decompiler.read.text.draft import Draft
 from numlens._decompiler.read.text.hijax import EXPANSIONS
-from numlens._decompiler.read.text.values import Unreadable
+from numlens._decompiler.read.text.values import Unreadable, mesh
 from numlens._ir import Atom, Graph, Operation, Type, Value
 
 _RENAMED = {"named_call": "closed_call", "psum2": "psum", "remat_call": "remat2"}
@@ -173,7 +173,7 @@ def _pmap(draft: Draft) -> None:
     draft.primitive = "shard_map"
     draft.params = {
         "graph": Graph(inputs, operations, list(outputs), params.get("name")),
-        "mesh": AbstractMesh((params["axis_size"],), (name,), axis_types=(AxisType.Auto,)),
+        "mesh": mesh({name: params["axis_size"]}),
         "newly_manual_axes": frozenset({name}),
         "check_vma": False,
     }

@@ -33,7 +33,7 @@ def divide(items: list[Word | Equation], inputs: list[Word]) -> list[Equation]:
         if isinstance(item, Word):
             words.append(item)
             continue
-        start = _first_result(words, defined)
+        start = _first_result(words, defined) if item.assigns else len(words)
         give_operands(words[:start])
         item.results, words = words[start:], []
         defined.update(word.text for word in item.results)
@@ -49,7 +49,9 @@ def _first_result(words: list[Word], defined: set[str]) -> int:
     for word in reversed(words):
         if word.text in _NEIGHBOURS:
             before, after = _NEIGHBOURS[word.text]
-            due = following == after or (following is None and before in defined)
+            due = (
+                following == after or (following is None and before in defined) or word is words[-1]
+            )
             due = due or any(other.text == before and other.type for other in words)
             is_result = due and word.text not in defined and following != word.text
         elif word.type or typed:

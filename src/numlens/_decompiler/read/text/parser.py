@@ -1,5 +1,6 @@
 """From text to a tree, by the grammar in ``jaxpr.lark``."""
 
+from dataclasses import replace
 from functools import cache
 from importlib import resources
 from typing import Any, NamedTuple
@@ -140,13 +141,15 @@ class _Tree(Transformer[Token, Any]):
     def application(self, parts: list[Any]) -> Equation:
         return Equation(str(parts[0]), _place(parts[0]), *parts[1:])
 
-    effect = application
+    def effect(self, parts: list[Any]) -> Equation:
+        return replace(self.application(parts), assigns=False)
 
     def read(self, parts: list[Token]) -> Equation:
         return _access("get", parts[0])
 
     def write(self, parts: list[Token]) -> Equation:
-        return _access("addupdate" if parts[1] == "+=" else "swap", parts[0], parts[2])
+        primitive = "addupdate" if parts[1] == "+=" else "swap"
+        return replace(_access(primitive, parts[0], parts[2]), assigns=False)
 
     def swap(self, parts: list[Token]) -> Equation:
         if parts[0] != parts[1]:

@@ -22,6 +22,8 @@ _QUOTATION = re.compile(r"^ *+(?:> *+)++", re.MULTILINE)
 _OPENING = re.compile(r"\{\s*lambda\b")
 _HEADER = re.compile(r"\{\s*lambda\b(?:(?!lambda)[^;.])*+;")
 _HOISTING = re.compile(r"\blet\s(?:(?!\blet\s)[^\n]){1,200}?\s=\s*\Z")
+_ENDING = re.compile(r"\bin \([^()]{0,10000}+\)\s*+\}")
+_AFTER_HOISTED = re.compile(r"\s*+in\s++(?:let\s|\{)")
 _EXCERPT_WIDTH = 72
 
 
@@ -94,6 +96,13 @@ def find_jaxpr(text: str) -> Paste:
         jaxpr = re.sub(r"(?:\\r)?\\n", _blank, jaxpr)
     lead = before.rpartition("\n")[2]
     return Paste("\n" * before.count("\n") + " " * len(lead) + _without_margin(jaxpr, lead), path)
+
+
+def is_inner_part(rest: str) -> bool:
+    """Whether the text after a jaxpr closes one that holds it, whose beginning is missing."""
+    return bool(_AFTER_HOISTED.match(rest)) or len(_ENDING.findall(rest)) > len(
+        _OPENING.findall(rest)
+    )
 
 
 def has_another(rest: str) -> bool:

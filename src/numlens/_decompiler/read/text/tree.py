@@ -34,6 +34,7 @@ class Equation:
     parameters: list[Parameter] = field(default_factory=list)
     operands: list[Word] = field(default_factory=list)
     results: list[Word] = field(default_factory=list)
+    assigns: bool = True  # Whether results may stand before it.
     view: str = ""  # For a use of a Ref, what stands in the brackets after it.
 
 

@@ -17,6 +17,7 @@ from numlens._decompiler.read.dtypes import dtype_named
 from numlens._decompiler.read.text.types import Types
 
 _MAX_LENGTH = 200_000
+_MAX_DEVICES = 2**20
 
 
 class Unreadable(NamedTuple):
@@ -25,10 +26,12 @@ class Unreadable(NamedTuple):
     text: str
 
 
-def _mesh(sizes: Any = None, device_ids: Any = (), axis_names: Any = ()) -> AbstractMesh:
+def mesh(sizes: Any = None, device_ids: Any = (), axis_names: Any = ()) -> AbstractMesh:
     """Every axis becomes automatic, since explicit shardings are dropped with their types."""
     sizes = sizes or dict(zip(axis_names, np.shape(device_ids) if axis_names else (), strict=True))
     if not all(type(n) is str and type(size) is int and size > 0 for n, size in sizes.items()):
+        raise ValueError(sizes)
+    if math.prod(sizes.values()) > _MAX_DEVICES:
         raise ValueError(sizes)
     kinds = (jax.sharding.AxisType.Auto,) * len(sizes)
     return AbstractMesh(tuple(sizes.values()), tuple(sizes), axis_types=kinds)
@@ -40,11 +43,11 @@ def _fields(*names: str) -> Any:
 
 
 _RECORDS: dict[str, Callable[..., Any]] = {
-    "AbstractMesh": _mesh,
+    "AbstractMesh": mesh,
     "COOInfo": _fields("shape", "rows_sorted", "cols_sorted"),
     "ConvDimensionNumbers": lax.ConvDimensionNumbers,
     "GatherDimensionNumbers": lax.GatherDimensionNumbers,
-    "Mesh": _mesh,
+    "Mesh": mesh,
     "NamedSharding": lambda mesh, spec, memory_kind=None: NamedSharding(mesh, spec),
     "P": PartitionSpec,
     "PartitionSpec": PartitionSpec,
