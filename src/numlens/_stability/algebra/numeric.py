@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +20,10 @@ _AS_IN_JNP = (
 )
 ELEMENTWISE: dict[str, Callable[..., Array]] = {
     **{name: getattr(jnp, name) for name in _AS_IN_JNP.split()},
-    **{name: getattr(operator, name) for name in "add sub mul neg eq ne lt le gt ge".split()},
+    **{
+        name: getattr(operator, name)
+        for name in ["add", "sub", "mul", "neg", "eq", "ne", "lt", "le", "gt", "ge"]
+    },
     **{name: getattr(jax.nn, name) for name in ("softplus", "log_sigmoid", "relu")},
     **{name: getattr(lax, name) for name in ("rsqrt", "erf", "erfc", "lgamma", "stop_gradient")},
     "div": operator.truediv,

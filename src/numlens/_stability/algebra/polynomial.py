@@ -12,7 +12,7 @@ from numlens._stability.algebra.expression import ONE, ZERO, Expr, call, number
 # A product: each factor, with its whole exponent, in the order in which the factors were made.
 Monomial = tuple[tuple[Expr, int], ...]
 
-_MOST_TERMS = 200
+_MOST_TERMS = 48
 _HIGHEST_EXPANDED = 8
 # Irrational coefficients are held to 256 bits, so what is left of a sum below this is zero.
 _NEGLIGIBLE = Fraction(1, 2**200)

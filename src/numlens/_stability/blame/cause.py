@@ -14,11 +14,43 @@ from numlens._stability.run.frames import Frame
 from numlens._stability.run.traceable import called
 
 _LINEAR_ALGEBRA = frozenset(
-    "cholesky eig eigh eigvalsh svd qr lu inv pinv solve lstsq slogdet det triangular_solve "
-    "solve_triangular cho_solve cho_factor tridiagonal_solve lu_solve".split()
+    [
+        "cholesky",
+        "eig",
+        "eigh",
+        "eigvalsh",
+        "svd",
+        "qr",
+        "lu",
+        "inv",
+        "pinv",
+        "solve",
+        "lstsq",
+        "slogdet",
+        "det",
+        "triangular_solve",
+        "solve_triangular",
+        "cho_solve",
+        "cho_factor",
+        "tridiagonal_solve",
+        "lu_solve",
+    ]
 )
 # Primitives whose derivative is not finite at some point where their value is.
-_SINGULAR = "sqrt cbrt pow acos asin acosh atan2 rsqrt log log1p log2 atanh".split()
+_SINGULAR = [
+    "sqrt",
+    "cbrt",
+    "pow",
+    "acos",
+    "asin",
+    "acosh",
+    "atan2",
+    "rsqrt",
+    "log",
+    "log1p",
+    "log2",
+    "atanh",
+]
 _POLES = {"log": 0, "log2": 0, "rsqrt": 0, "pow": 0, "integer_pow": 0, "log1p": -1}
 
 
@@ -82,7 +114,7 @@ class Cause:
                 zeros = operands[:1] if point.primitive == "div" else operands
                 backward = any(operation.backward for operation in point.callers())
                 spoilt = backward or not all(isfinite(operand.got) for operand in operands)
-                if spoilt and any(z.got == 0 and is_masked_zero(z) for z in zeros):
+                if spoilt and any(z.got == 0 and is_masked_zero(z, backward) for z in zeros):
                     return point
         return None
 

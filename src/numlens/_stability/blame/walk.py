@@ -190,13 +190,14 @@ _KEEP_ZERO = PASSIVE | SUMS | {"mul", "div", "neg", "abs", "sqrt", "square", "in
 _KEEP_ZERO |= {"dot_general", "reduce_prod"}
 
 
+_MASKING = ("select_n", "scatter", "scatter-add", "pad", "dynamic_update_slice")
+
+
 def underflow_behind(zero: Point) -> Point | None:
     return next((point for point in zero_trail(zero) if has_underflowed(point)), None)
 
 
-def is_masked_zero(zero: Point) -> bool:
-    """Whether a zero was chosen by ``where``, ``maximum`` or a mask of booleans."""
-    return any(
-        point.primitive == "select_n" or point.atom.type.family == "bool"
-        for point in zero_trail(zero)
-    )
+def is_masked_zero(zero: Point, backward: bool) -> bool:
+    """Whether a zero was put there by ``where``, a mask of booleans, or an index that skips it."""
+    masking = _MASKING if backward else _MASKING[:1]
+    return any(p.primitive in masking or p.atom.type.family == "bool" for p in zero_trail(zero))

@@ -89,9 +89,14 @@ class Lifting:
     """The expression of each of the chosen operations. All other values are leaves."""
 
     def __init__(
-        self, graph: Graph, chosen: Collection[Operation], producers: dict[Atom, Operation]
+        self,
+        graph: Graph,
+        chosen: Collection[Operation],
+        producers: dict[Atom, Operation],
+        first: dict[Atom, Atom],
     ) -> None:
-        self._producers = producers
+        """``first`` gives, for a value that is computed more than once, its first copy."""
+        self._producers, self._first = producers, first
         self._expressions: dict[Atom, Expr] = {}
         self.values: dict[Expr, Atom] = {}  # A value that holds each expression, where one does.
         for operation in graph.operations:
@@ -105,10 +110,10 @@ class Lifting:
 
     def of(self, atom: Atom) -> Expr:
         if atom not in self._expressions:
-            expr = _number(atom) or leaf(atom, self._is_not_negative(atom))
+            expr = _number(atom) or leaf(self._first.get(atom, atom), self._is_not_negative(atom))
             self._expressions[atom] = expr
             if expr.op == "leaf":
-                self.values[expr] = atom
+                self.values[expr] = expr.param.atom
         return self._expressions[atom]
 
     def _is_not_negative(self, atom: Atom, depth: int = 6) -> bool:

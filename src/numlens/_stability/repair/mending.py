@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,16 +13,15 @@ from numlens._stability.algebra.expression import Expr, leaves, substitute, walk
 from numlens._stability.algebra.numeric import as_graph
 from numlens._stability.blame.cause import Cause
 from numlens._stability.faults import FaultKind
+from numlens._stability.precision import precision_of
 from numlens._stability.repair.flat import Body, Flat
 from numlens._stability.repair.regions import Region, Regions
 from numlens._stability.repair.search import Candidate, Search
 from numlens._stability.repair.trial import Trial
-from numlens._stability.run.arithmetic import WIDE
 from numlens._stability.run.frames import Frame, start
 from numlens._stability.run.loops import Loop
 
 _MOST_SUSPECTS = 3
-_MOST_SEARCHES = 10  # For one fault.
 
 
 @dataclass
@@ -46,49 +46,50 @@ class Mender:
     def __init__(self, flat: Flat, active: Sequence[int]) -> None:
         self.flat, self._active = flat, [flat.graph.inputs[place] for place in active]
 
-    def mends(self, cause: Cause, leaves: Sequence[Any], conventions: bool) -> Iterator[Mend]:
+    def mends(
+        self, cause: Cause, leaves: Sequence[Any], conventions: bool, searches: int
+    ) -> Iterator[Mend]:
         """Those that solve their region come first. ``leaves`` are the primal's inputs."""
-        partial = []
-        for mend in self._searched(cause, start(self.flat.graph, leaves, WIDE), conventions):
+        doubted = []
+        for mend in self._searched(cause, start(self.flat.graph, leaves), conventions, searches):
             doubtful = cause.kind == FaultKind.MASKED_BRANCH and mend.candidate.convention
             if mend.search.solves(mend.candidate) and not doubtful:
                 yield mend
             else:
-                partial.append(mend)
-        yield from sorted(partial, key=lambda mend: not mend.search.solves(mend.candidate))
+                doubted.append(mend)
+        yield from sorted(doubted, key=lambda mend: not mend.search.solves(mend.candidate))
 
     def apply(self, mend: Mend) -> None:
         """Rewrite the region, and the same lines wherever else they were run."""
         signature, pattern = mend.region.signature(), leaves(mend.region.expr)
+        others = self._at(mend.blamed.origin, mend.blamed.primitive)
         self._splice(mend.body.graph, mend.region, mend.candidate.expr)
-        for body, operation in self._at(mend.blamed.origin, mend.blamed.primitive):
-            if operation is mend.blamed or operation not in self._original:
+        for body, operation in others:
+            if operation is mend.blamed:
                 continue
-            for region in islice(self._regions(body, operation, mend.search.kind), 12):
+            regions = Regions(body.graph, operation, self.flat.repaired)
+            for region in islice(regions.each(mend.search.kind == FaultKind.MASKED_BRANCH), 12):
                 if region.signature() == signature:
                     bound = dict(zip(pattern, leaves(region.expr), strict=True))
                     self._splice(body.graph, region, substitute(mend.candidate.expr, bound))
                     break
 
-    def _searched(self, cause: Cause, run: Frame, conventions: bool) -> Iterator[Mend]:
-        self._original = {op for body in self.flat.bodies(()) for op in body.graph.operations}
-        searches = 0
+    def _searched(
+        self, cause: Cause, run: Frame, conventions: bool, searches: int
+    ) -> Iterator[Mend]:
         for body, operation, frame in self._suspects(cause, run):
-            for region in self._regions(body, operation, cause.kind):
+            regions = Regions(body.graph, operation, self.flat.repaired)
+            masked = cause.kind == FaultKind.MASKED_BRANCH
+            for region in regions.each(masked, partial(_is_spoilt, frame)):
                 trial = Trial(region, frame, body.active)
                 if not trial.seeds:
                     continue
                 search = Search(trial, cause.kind, bool(self._active), conventions)
                 if candidate := search.best():
                     yield Mend(body, operation, region, search, candidate)
-                searches += len(trial.rows) > trial.seeds
-                if searches == _MOST_SEARCHES:
+                searches -= len(trial.rows) > trial.seeds
+                if not searches:
                     return
-
-    def _regions(self, body: Body, operation: Operation, kind: FaultKind) -> Iterator[Region]:
-        return Regions(body.graph, operation, self.flat.repaired).each(
-            kind == FaultKind.MASKED_BRANCH
-        )
 
     def _at(self, origin: Origin | None, primitive: str | None) -> list[tuple[Body, Operation]]:
         return [
@@ -110,9 +111,9 @@ class Mender:
                 rank = operation.primitive != point.primitive, not same, place if same else -place
                 ranked.append((rank, body, operation, frame))
         ranked.sort(key=lambda entry: entry[0])
-        found = [entry for entry in ranked if Regions(entry[1].graph, entry[2], ()).downstream][
-            :_MOST_SUSPECTS
-        ]
+        found = list(
+            islice((e for e in ranked if Regions(e[1].graph, e[2], ()).downstream), _MOST_SUSPECTS)
+        )
         certain = found and not any(found[0][0][:2])
         return [entry[1:] for entry in found[: 1 if certain else None]]
 
@@ -126,6 +127,15 @@ class Mender:
             return as_graph(expr, types, result.type), [held[part] for part in used]
 
         self.flat.splice(graph, region.root, make)
+
+
+def _is_spoilt(frame: Frame, atom: Atom) -> bool:
+    """Whether a value has overflowed, or has underflowed to zero."""
+    if atom.type.family != "float":
+        return False
+    got, want = frame.views(atom)
+    vanished = (got == 0) & (want != 0) & (np.abs(want) < precision_of(atom.type.dtype).tiny)
+    return bool((vanished | ~np.isfinite(got) & np.isfinite(want)).any())
 
 
 def _frame_of(body: Body, frame: Frame, steps: Sequence[int]) -> Frame | None:

@@ -121,7 +121,7 @@ class _Steps:
     agreement: float
 
 
-_EXACT_STEPS = _Steps(2.0**-170, (2.0**-160, 2.0**-240), 2.0**-60, 1e-9)
+_EXACT_STEPS = _Steps(2.0**-170, (2.0**-160, 2.0**-240), 2.0**-60, 1e-5)
 _WIDE_STEPS = _Steps(2.0**-24, (2.0**-14, 2.0**-24), 2.0**-8, 1e-2)
 LONG = Wide(np.longdouble)
 

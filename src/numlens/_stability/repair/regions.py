@@ -4,11 +4,11 @@ A region ends at a root, which is the faulty operation or one that depends on it
 come first, since their rewrites are the easiest to read.
 """
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass
 
 from numlens._decompiler.simplify.dead_code import live_operations
-from numlens._ir import Atom, Graph, Operation, frozen
+from numlens._ir import Atom, Graph, Operation, Value, frozen
 from numlens._stability.algebra.expression import (
     Expr,
     is_not_negative,
@@ -60,18 +60,36 @@ class Regions:
         self.graph, self.blamed, self.barriers = graph, blamed, barriers
         live = live_operations(graph.operations, graph.outputs)
         self.producers: dict[Atom, Operation] = {v: op for op in live for v in op.outputs}
-        self.downstream = [blamed] if blamed in live and operator_of(blamed) else []
-        reached: set[Atom] = set(blamed.outputs)
-        for operation in live[live.index(blamed) + 1 :] if self.downstream else ():
-            again = operation.origin is blamed.origin and operation.primitive == blamed.primitive
-            again = again and not is_layout(operation) and operation.primitive not in ("mul", "add")
-            if not reached.isdisjoint(operation.inputs) and operator_of(operation) and not again:
+        self.first = _first_of_equals(live)
+        self.downstream: list[Operation] = []
+        if blamed in live and operator_of(blamed):
+            self._follow(live)
+
+    def _follow(self, live: list[Operation]) -> None:
+        """Find the blamed operation, its twins as in ``exp(x) / sum(exp(x))``, and their users."""
+        blamed = self.blamed
+        reached: set[Atom] = set()
+        for operation in live:
+            same_line = (
+                operation.origin is blamed.origin and operation.primitive == blamed.primitive
+            )
+            next_round = (
+                same_line and not is_layout(blamed) and blamed.primitive not in ("mul", "add")
+            )
+            uses = not reached.isdisjoint(operation.inputs) and operator_of(operation)
+            twin = [self.first[v] for v in operation.outputs] == [
+                self.first[v] for v in blamed.outputs
+            ]
+            if uses and not next_round or twin:
                 self.downstream.append(operation)
                 reached.update(operation.outputs)
             if len(self.downstream) == _MOST_DOWNSTREAM:
-                break
+                return
 
-    def each(self, masks_first: bool) -> Iterator[Region]:
+    def each(
+        self, masks_first: bool, spoilt: Callable[[Atom], bool] = lambda atom: False
+    ) -> Iterator[Region]:
+        """A small region is passed over if a leaf is ``spoilt`` already, as nothing can mend that."""
         floats = [op for op in self.downstream if op.type.family == "float"]
         ends = [op for op in floats if op.primitive != "broadcast_in_dim"]
         extended = list(dict.fromkeys(map(self._extended, ends)))[:_MOST_ROOTS]
@@ -83,7 +101,12 @@ class Regions:
         seen: set[Expr] = set()
         for root in dict.fromkeys([*masks, *extended, *ends[:3]]):
             near = self._region(root, far=False)
-            for region in (self._trimmed(near), near, self._region(root, far=True)):
+            small = [
+                r
+                for r in (self._trimmed(near), near)
+                if not any(spoilt(x.param.atom) for x in leaves(r.expr))
+            ]
+            for region in (*small, self._region(root, far=True)):
                 if region.expr not in seen and region.expr.args:
                     seen.add(region.expr)
                     yield region
@@ -134,7 +157,7 @@ class Regions:
                 if left > budgets.get(producer, -1):
                     budgets[producer] = left
                     pending.append(producer)
-        lifting = Lifting(self.graph, budgets, self.producers)
+        lifting = Lifting(self.graph, budgets, self.producers, self.first)
         return Region(root, lifting.of(root.outputs[0]), lifting.values)
 
     def _trimmed(self, region: Region) -> Region:
@@ -155,6 +178,24 @@ class Regions:
             return region
         values = {substitute(part, cuts): atom for part, atom in region.values.items()}
         return Region(region.root, substitute(region.expr, cuts), values)
+
+
+def _first_of_equals(operations: list[Operation]) -> dict[Atom, Atom]:
+    """For each value, the first that is computed in the same way: ``norm(x)`` written twice."""
+    first: dict[Atom, Atom] = {}
+    seen: dict[Hashable, Operation] = {}
+    for operation in operations:
+        inputs = tuple(
+            first.get(x, x) if isinstance(x, Value) or not x.is_scalar else frozen(x)
+            for x in operation.inputs
+        )
+        key = (
+            (operation.primitive, inputs, frozen(operation.params))
+            if operator_of(operation)
+            else operation
+        )
+        first.update(zip(operation.outputs, seen.setdefault(key, operation).outputs, strict=True))
+    return first
 
 
 def _is_feeder(part: Expr, blamed: str | None) -> bool:

@@ -17,7 +17,9 @@ from numlens._stability.repair.subject import Subject
 from numlens._stability.run.frames import given, work
 
 _BEYOND_REWRITING = (FaultKind.INPUT, FaultKind.OUT_OF_BOUNDS, FaultKind.LINEAR_ALGEBRA)
+_RANGE = (FaultKind.OVERFLOW, FaultKind.UNDERFLOW)
 _MOST_ROUNDS = 24
+_SEARCHES = (10, 3)  # Of regions, for one fault: at the arguments, and nearby.
 _ATTEMPTS = 2  # At one fault.
 _PROBED_WORK = 200_000
 _PROBE_FACTORS = (-1, 0, 10, -10, 1e-3)
@@ -56,7 +58,7 @@ class Rounds:
         self._attempts: Counter[Hashable] = Counter()
 
     def repair(self) -> None:
-        """Remove the faults at the user's input."""
+        """Remove the faults at the user's own arguments."""
         self._clear(self.examiner.leaves, self.diagnosis, nearby=False)
 
     def harden(self) -> None:
@@ -81,8 +83,13 @@ class Rounds:
                 if all(np.isfinite(moved[n].astype(np.float64)).all() for n in group):
                     yield moved
 
+    def _unrelated(self) -> list[FaultKind]:
+        """Kinds that a probe may well cause by itself, and that the user did not ask about."""
+        ranged = all(done.fault.kind in _RANGE for done in self.applied)
+        return [kind for kind in FaultKind if kind not in _RANGE] if ranged else [FaultKind.DOMAIN]
+
     def _clear(self, leaves: Sequence[Any], diagnosis: Diagnosis, nearby: bool) -> None:
-        skipped = (*_BEYOND_REWRITING, FaultKind.DOMAIN) if nearby else _BEYOND_REWRITING
+        skipped = [*_BEYOND_REWRITING, *self._unrelated()] if nearby else _BEYOND_REWRITING
         for _ in range(_MOST_ROUNDS):
             pairs = zip(diagnosis.causes, diagnosis.faults, strict=True)
             open_ = (
@@ -93,6 +100,9 @@ class Rounds:
             cause, fault = next(open_, (None, None))
             if cause is None or fault is None:
                 return
+            if nearby and cause.kind == FaultKind.DIVISION_BY_ZERO and np.isinf(cause.point.got):
+                self._attempts[_key(cause)] = _ATTEMPTS  # The probe has hit a pole.
+                continue
             after = self._attempt(cause, fault, leaves, diagnosis, nearby)
             stuck = after is None or badness(after) >= badness(diagnosis)
             self._attempts[_key(cause)] += _ATTEMPTS if after is None else stuck
@@ -104,7 +114,7 @@ class Rounds:
         """Apply the first mend that holds up in the whole function, and give the new look at it."""
         inputs = self.subject.primal_leaves(leaves, cause.symptom.element)
         conventions = not nearby or any(done.mend.candidate.convention for done in self.applied)
-        for mend in self._mender.mends(cause, inputs, conventions):
+        for mend in self._mender.mends(cause, inputs, conventions, _SEARCHES[nearby]):
             undo = self.flat.checkpoint()
             self._mender.apply(mend)
             whole = self.subject.rebuilt(self.flat.graph)
@@ -131,7 +141,8 @@ class Rounds:
         return None
 
     def _is_honest(self, mend: Mend, inputs: Sequence[Any]) -> bool:
-        if all(step.convention != "slope" for step in mend.candidate.steps):
+        bold = any(step.convention == "slope" or step.claims_limit for step in mend.candidate.steps)
+        if not bold or not self.subject.active():
             return True
         repaired = self.subject.runnable(self.flat.graph)
         return is_defensible(self.subject.primal.graph, repaired, inputs, self.subject.active())

@@ -55,6 +55,11 @@ def _changed(seed: Row, places: Sequence[int], change: Callable[..., Array]) -> 
     ]
 
 
+def _mirrored(x: Array) -> Array:
+    """What overflows at 1e25 often underflows at 1e-25."""
+    return np.where(np.isfinite(x) & (x != 0), 1 / x, x)
+
+
 def _numbers(
     random: np.random.Generator, seeds: Sequence[Row], free: list[int], leaves: Sequence[Expr]
 ) -> Iterator[Row]:
@@ -68,6 +73,7 @@ def _numbers(
 
     widest = min(30, log10(precision_of(leaves[free[0]].param.atom.type.dtype).largest))
     yield _changed(seeds[0], free, lambda x: 0)
+    yield from (_changed(seeds[0], places, _mirrored) for places in (free, free[-2:], free[:1]))
     for place in free[:3]:
         yield from (_changed(seeds[0], [place], lambda x, to=to: to) for to in (0, 1, -1))
     for turn, seed in enumerate(cycle(seeds)):
@@ -94,6 +100,7 @@ def _arrays(
         )
 
     seed = seeds[0]
+    yield _changed(seed, free, _mirrored)
     for factor in cycle((-1, 10, 0.01, 3, -10, 0.3)):
         yield [
             x | (random.random(x.shape) < 0.6) if x.dtype == bool else x

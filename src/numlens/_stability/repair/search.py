@@ -1,6 +1,7 @@
 """The best rewrite of one region: a short beam search over what the rules propose."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +13,12 @@ from numlens._stability.rules import Rewrite, proposals
 from numlens._stability.rules.cancellation import only_where
 from numlens._stability.run.arithmetic import Array
 
+_RANGE = (FaultKind.OVERFLOW, FaultKind.UNDERFLOW)
 _DEPTH, _WIDTH = 3, 2
 _MOST_PARTS = 40  # Of an expression, nearest its root first, that the rules are shown.
 _MOST_TRIES = 300
 _LARGEST = 250  # Operators in a candidate.
-_SIZE_COST, _WRONG_COST = 0.03, 0.5  # In bits of mean error.
+_SIZE_COST, _STEP_COST, _WRONG_COST = 0.03, 0.3, 0.5  # In bits of mean error.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,7 @@ class Search:
         self, trial: Trial, kind: FaultKind, differentiated: bool, conventions: bool
     ) -> None:
         self.trial, self.kind, self.differentiated = trial, kind, differentiated
-        self.precision, self.whole = trial.precision, trial.original
+        self.precision, self.given, self.whole = trial.precision, trial.original, trial.original
         self._conventions = conventions
         self._limit = max(self.precision.tolerance / 2, 6 * self.precision.eps)
         self._tried: dict[Expr, Candidate | None] = {}
@@ -67,7 +69,8 @@ class Search:
         self._measure_original()
         self._explore([self.original])
         best = self._winner()
-        if best is None or self._wrong(best.errors).any():
+        stubborn = best is None or not self.solves(best)
+        if stubborn or best and self.kind not in _RANGE and self._wrong(best.errors).any():
             self._with_series = True
             self._explore([self.original, *self._leaders()])
         return self._winner()
@@ -94,9 +97,10 @@ class Search:
         is_seed = np.arange(len(errors)) < trial.seeds
         # Away from the run, a sample without a right answer says nothing about a failing original.
         unknown = np.column_stack([np.isnan(trial.values).any(axis=1), np.isnan(trial.slopes)])
-        self._counted = ~(unknown & np.isinf(errors))
-        self._counted[:, 1:] &= ~(unknown[:, :1] | trial.extreme()[:, None])
+        self._counted = ~(unknown & np.isinf(errors)) & ~unknown[:, :1]
+        self._counted[:, 1:] &= ~trial.extreme()[:, None]
         self._counted |= is_seed[:, None]
+        self._near = ~trial.remote()
         self._was_finite = np.isfinite(errors)
         self._excused = np.maximum(self._limit, 32 * trial.conditioning())[:, None] * np.array(
             [1] + [2] * slopes.shape[1]
@@ -106,14 +110,14 @@ class Search:
 
     def _wrong(self, errors: Array) -> Array:
         """For each sample, whether something that the user's function needs is wrong."""
-        return ((errors > self._excused) & self.trial.needed).any(axis=1)
+        return ((errors > self._excused) & self.trial.needed).any(axis=1) & self._near
 
     def _scored(self, expr: Expr, steps: tuple[Rewrite, ...], errors: Array) -> Candidate:
         eps = self.precision.eps
         bits = np.log2(np.clip(errors, 8 * eps, 1) / (8 * eps)) + 4 * np.isinf(errors)
         bits = (bits * np.where(self.trial.needed, 1, 0.1)).max(axis=1)
         loss = bits[: self.trial.seeds].mean() + bits.mean() + _SIZE_COST * len(walk(expr))
-        loss += _WRONG_COST * self._wrong(errors).sum()
+        loss += _WRONG_COST * self._wrong(errors).sum() + _STEP_COST * len(steps)
         if not steps:
             return Candidate(expr, steps, errors, loss)
         before = self.original.errors
@@ -122,7 +126,12 @@ class Search:
 
     def _try(self, expr: Expr, steps: tuple[Rewrite, ...]) -> Candidate | None:
         if expr not in self._tried and len(self._tried) < _MOST_TRIES * (1 + self._with_series):
-            self._tried[expr] = self._measured(expr, steps) if len(walk(expr)) <= _LARGEST else None
+            self._tried[expr] = None
+            # Rules do not check that shapes still fit. JAX does, and a misfit is no candidate.
+            with suppress(TypeError, ValueError):
+                self._tried[expr] = (
+                    self._measured(expr, steps) if len(walk(expr)) <= _LARGEST else None
+                )
         return self._tried.get(expr)
 
     def _measured(self, expr: Expr, steps: tuple[Rewrite, ...]) -> Candidate | None:
@@ -167,15 +176,19 @@ class Search:
                 steps = (*parent.steps, rewrite)
                 yield (found := self._try(substitute(parent.expr, {part: rewrite.expr}), steps))
                 for guarded in (False, True):
-                    if found and found.worse and rewrite.when and self._helps(found, parent):
+                    if found and rewrite.when and self._is_mixed(found, parent):
                         split = only_where(rewrite.when, rewrite.expr, part, guarded)
                         yield (found := self._try(substitute(parent.expr, {part: split}), steps))
+
+    def _is_mixed(self, candidate: Candidate, than: Candidate) -> bool:
+        harms = candidate.worse or self._helps(than, candidate)
+        return harms and self._helps(candidate, than)
 
     def _helps(self, candidate: Candidate, than: Candidate) -> bool:
         return bool((self._wrong(than.errors) & ~self._wrong(candidate.errors)).any())
 
     def _explore(self, beam: list[Candidate]) -> None:
-        for _ in range(_DEPTH):
+        for _ in range(_DEPTH - self._with_series):
             found = {
                 child: None
                 for parent in beam
@@ -186,6 +199,8 @@ class Search:
             sound = [candidate for candidate in ranked if not candidate.worse]
             if sound and not self._wrong(sound[0].errors).any():
                 return
+            if sound and self.kind in _RANGE and self.solves(sound[0]):
+                return  # Digits that are lost elsewhere are another fault, and may not matter.
             beam = list(dict.fromkeys(sound[:_WIDTH] + ranked[:1]))
 
     def _leaders(self) -> list[Candidate]:

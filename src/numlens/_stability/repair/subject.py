@@ -40,6 +40,9 @@ class Subject:
         transforms, inner = peel(function)
         if transforms:
             self._recover(inner, transforms)
+        owners = (a for a in self.primal.arguments or () for used in a.traced if used)
+        for value, owner in zip(self.primal.graph.inputs, owners, strict=True):
+            value.name = owner.name if len(owner.traced) == 1 else None
         self._equations = {
             op.origin: op.equation for op in all_operations(self.primal.graph) if op.origin
         }

@@ -198,13 +198,22 @@ class Trial:
         size = np.abs(self.values).max(axis=1) + self.precision.floor
         return np.nan_to_num(np.abs(self.slopes).sum(axis=1) / size, posinf=0) * self.precision.eps
 
+    def remote(self) -> Array:
+        """For each sample, whether it lies far beyond both the run and all ordinary inputs."""
+        seeds = np.concatenate(list(map(self._sizes, self.rows[: self.seeds])))
+        farthest = 1e3 * max(seeds.max(initial=1e3), 1 / seeds.min(initial=1))
+        return self._beyond(min(1e-9, 1 / farthest), farthest)
+
+    def _beyond(self, low: float, high: float) -> Array:
+        return np.array([((s < low) | (s > high)).any() for s in map(self._sizes, self.rows)])
+
+    def _sizes(self, row: Row) -> Array:
+        sizes = np.abs(np.concatenate([[], *(np.ravel(row[n]).astype(float) for n in self._free)]))
+        return sizes[np.isfinite(sizes) & (sizes > 0)]
+
     def extreme(self) -> Array:
         """For each sample, whether an input is so large or small that slopes overflow anyway."""
-        sizes = [
-            np.abs(np.concatenate([np.ravel(row[n]) for n in self._free] or [[]]).astype(float))
-            for row in self.rows
-        ]
-        return np.array([((s > 1e6) & np.isfinite(s) | (s < 1e-6) & (s > 0)).any() for s in sizes])
+        return self._beyond(1e-6, 1e6)
 
     def agree(self, a: Expr, b: Expr) -> bool:
         random = np.random.default_rng(2)

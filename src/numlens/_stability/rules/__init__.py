@@ -13,7 +13,6 @@ from numlens._stability.rules.rule import Rewrite, Rule, Setting
 __all__ = ["RULES", "Rewrite", "Setting", "proposals"]
 
 RULES: tuple[Rule, ...] = (
-    log_space.in_log_space,
     masks.double_where,
     masks.zero_factor,
     masks.zero_slope,
@@ -24,6 +23,8 @@ RULES: tuple[Rule, ...] = (
     cancellation.cancel_factors,
     cancellation.centre,
     cancellation.subtract_first,
+    log_space.in_log_space,
+    log_space.as_power,
     taylor.guarded_series,
     scaling.rescale,
     scaling.accumulate_wider,

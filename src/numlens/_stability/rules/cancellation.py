@@ -78,6 +78,10 @@ def subtract_exactly(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
         ]
     cancels = node("lt", absolute(expr), _HALF * absolute(expr.args[0]))
     for option in dict.fromkeys(options):
+        new = [part for part in walk(option) if part.op == "log1p" and part not in walk(expr)]
+        if new:  # A power of a negative number has a value, but no logarithm.
+            positive = node("gt", new[0].args[0], number(-_HALF))
+            yield Rewrite(option, *_means(expr, option), when=positive)
         yield Rewrite(option, *_means(expr, option), when=cancels)
 
 
@@ -102,7 +106,7 @@ def cancel_factors(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
 
 def centre(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
     """Variances, covariances and distances do not change when their data is shifted."""
-    if expr.op not in ("add", "sub"):
+    if expr.op not in ("add", "sub") or any(part.op == "exp" for part in walk(expr)):
         return
     data: dict[Expr, Axes] = {}
     for part in walk(expr):
@@ -159,7 +163,6 @@ def only_where(condition: Expr, new: Expr, old: Expr, guarded: bool) -> Expr:
 
     With ``guarded``, neither sees the other's inputs, so neither can spoil the gradient.
     """
-    condition.called("cancels")
     if guarded:
         new = substitute(new, {x: where(condition, x, 1) for x in frontier(new) if is_float(x)})
         old = substitute(old, {x: where(condition, 1, x) for x in frontier(old) if is_float(x)})

@@ -36,7 +36,10 @@ from numlens._stability.rules.rule import Rewrite, Setting
 _HALF = Fraction(1, 2)
 _ROOTS = {"sqrt": _HALF, "rsqrt": -_HALF, "cbrt": Fraction(1, 3)}
 _ENDS = frozenset({"log", "log1p", "log2", "div", "mul", "pow", "add", "sub", "neg", *_ROOTS})
-_SOURCES = frozenset({"exp", "exp2", "expm1", "sinh", "cosh", "logistic", "softmax", "tanh", "pow"})
+_SOURCES = frozenset(
+    {"softplus", "exp", "exp2", "expm1", "sinh", "cosh", "logistic", "softmax", "tanh", "pow"}
+)
+_UNHELPFUL = ("expm1", "where", "sinh")
 _NAMED = {
     "log_softmax": "jax.nn.log_softmax",
     "softmax": "jax.nn.softmax",
@@ -64,10 +67,30 @@ def in_log_space(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
         yield Rewrite(named, "log-space", f"{reason} cannot overflow")
         reason = "the largest exponent is subtracted before exp is taken"
         yield Rewrite(_Form(limit).plain(expr), "shift", reason)
-    if setting.kind in (FaultKind.OVERFLOW, FaultKind.UNDERFLOW):
+    operators = {part.op for part in before}
+    long = not operators.isdisjoint(("prod", "cumprod")) or operators.isdisjoint(
+        ("exp", "logistic")
+    )
+    if long and setting.kind in (FaultKind.OVERFLOW, FaultKind.UNDERFLOW):
         for named_too in (True, False):
             summed = _Form(limit, named_too, logarithms=True).plain(expr)
             yield Rewrite(summed, "log-space", "the product is a sum of logarithms")
+
+
+def as_power(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
+    """``exp(y * log(x))`` is ``x ** y``, which has a value and a slope at 0."""
+    if expr.op != "exp":
+        return
+    powers, rest = ONE, Polynomial({})
+    for factors, c in polynomial(expr.args[0]).terms.items():
+        found = next((item for item in factors if item[0].op == "log" and item[1] == 1), None)
+        if found:
+            powers *= found[0].args[0] ** product(tuple(f for f in factors if f is not found), c)
+        else:
+            rest += Polynomial({factors: c})
+    if powers is not ONE:
+        reason = "the power is taken directly, not through a logarithm"
+        yield Rewrite(powers * call("exp", rest.expression()), "power", reason)
 
 
 class Scaled(NamedTuple):
@@ -84,9 +107,15 @@ class _Form:
     def __init__(self, limit: int, named: bool = False, logarithms: bool = False) -> None:
         self.limit, self.named, self.logarithms = limit, named, logarithms
         self._done: dict[Expr, Scaled] = {}
+        self._weighted = False  # Whether a term of weight zero may have an exponent of any size.
 
     def plain(self, expr: Expr) -> Expr:
-        return _value(self.scaled(expr))
+        """The expression again, as one array."""
+        mantissa, exponent = self.scaled(expr)
+        if self._weighted and exponent is not ZERO:
+            capped = call("min", exponent, self.limit)
+            exponent = where(node("eq", mantissa, ZERO), capped, exponent)
+        return _value(Scaled(mantissa, exponent))
 
     def scaled(self, expr: Expr) -> Scaled:
         if expr not in self._done:
@@ -132,6 +161,11 @@ class _Form:
             return Scaled(ONE, u if op == "exp" else call("log", 2) * u)
         if op == "logistic":
             return Scaled(ONE, call("log_sigmoid", u))
+        if op == "log" and u.op == "softplus":
+            # Far below zero, softplus(x) is exp(x) to every digit of a float64.
+            [x] = u.args
+            tail = node("lt", x, number(-40))
+            return Scaled(where(tail, x, call("log", call("softplus", where(tail, 0, x)))))
         if op == "softmax":
             return Scaled(ONE, along("log_softmax", u, expr.param))
         if op == "expm1":
@@ -171,9 +205,11 @@ class _Form:
 
     def _sum(self, expr: Expr) -> Scaled:
         # 1 - sigmoid(x) has lost its digits before any logarithm is taken.
-        if len(polynomial(expr)) > 1 and len(polynomial(exact := settled(expr))) == 1:
-            if not any(part.op == "expm1" for part in walk(exact)):
-                return self.scaled(exact)
+        self._done[expr] = Scaled(expr)  # The settled form may hold this sum again.
+        exact = settled(expr) if any(part.op in _SOURCES for part in walk(expr)) else expr
+        new = {part.op for part in set(walk(exact)).difference(walk(expr))}
+        if len(polynomial(exact)) == 1 < len(polynomial(expr)) and new.isdisjoint(_UNHELPFUL):
+            return self.scaled(exact)
         sides = [self.scaled(arg) for arg in expr.args]
         if all(side.exponent is ZERO for side in sides):
             return Scaled(expr.on(*(side.mantissa for side in sides)))
@@ -219,6 +255,7 @@ class _Form:
             shift = node("stop_gradient", along("amax", exponent, axes)).called("shift")
             return Scaled(mantissa * call("exp", exponent - shift), shift)
         # A term whose weight is zero must not set the shift, however large its exponent.
+        self._weighted = True
         counted = where(node("ne", mantissa, ZERO), exponent, float("-inf"))
         shift = node("stop_gradient", along("amax", counted, axes)).called("shift")
         return Scaled(mantissa * call("exp", call("min", exponent - shift, self.limit)), shift)

@@ -7,6 +7,8 @@ A second ``where``, on the branch's operand, drops that NaN.
 from collections.abc import Iterator
 from math import inf
 
+import numpy as np
+
 from numlens._stability.algebra.expression import (
     LINEAR,
     ONE,
@@ -31,8 +33,10 @@ from numlens._stability.rules.rule import Rewrite, Setting
 
 # For each operator that can fail: an operand at which it, and its derivative, are finite.
 _SAFE = {
-    **dict.fromkeys("sqrt rsqrt cbrt log log2 pow div atan2 lgamma".split(), 1),
-    **dict.fromkeys("exp exp2 expm1 sinh cosh tan log1p asin acos atanh".split(), 0),
+    **dict.fromkeys(["sqrt", "rsqrt", "cbrt", "log", "log2", "pow", "div", "atan2", "lgamma"], 1),
+    **dict.fromkeys(
+        ["exp", "exp2", "expm1", "sinh", "cosh", "tan", "log1p", "asin", "acos", "atanh"], 0
+    ),
     "acosh": 2,
 }
 _DOUBLE = "the discarded branch gets a safe operand, so that its gradient is finite"
@@ -53,9 +57,10 @@ def shielded(expr: Expr, used: Expr, at_leaves: bool = False) -> Expr:
     def shield(part: Expr, used: Expr) -> Expr:
         if part.op in ("number", "stop_gradient"):
             return part
-        if part.op == "reshape":
+        fits = np.broadcast_shapes(used.shape, part.shape) == part.shape
+        if part.op == "reshape" and fits:
             return part.on(visit(part.args[0], reshape(used, *part.param[::-1])))
-        reaches = part.elementwise or part.op == "sum" and is_constant_along(used, part.param)
+        reaches = part.elementwise or fits and part.op == "sum"
         if part.op == "leaf" or not reaches:
             return where(used, part, 1) if at_leaves else part
         args = [visit(arg, used) for arg in part.args]
@@ -94,6 +99,8 @@ def double_where(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
 def zero_factor(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
     """``w * f(x)`` is 0 where ``w`` is, as for ``x * log(x)`` or a mask that multiplies."""
     if expr.op not in ("mul", "div") or len(polynomial(expr)) != 1:
+        return
+    if setting.kind in (FaultKind.OVERFLOW, FaultKind.UNDERFLOW):
         return
     factors, c = polynomial(expr).single()
     for weight, power in factors:

@@ -33,7 +33,8 @@ class Setting(Protocol):
     precision: Precision
     kind: FaultKind
     differentiated: bool
-    whole: Expr  # The expression of which the rule is given a part.
+    given: Expr  # The expression as the user wrote it.
+    whole: Expr  # The same, as rewritten so far. The rule is shown a part of this.
 
     def failing(self, expr: Expr) -> Array:
         """The values of a part at the inputs that go wrong."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
-from functools import reduce
+from functools import lru_cache, reduce
 from math import gcd, inf
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from numlens._stability.algebra.expression import (
     Expr,
     absolute,
     call,
+    frontier,
     is_float,
     is_not_negative,
     node,
@@ -51,24 +52,34 @@ class _Point(NamedTuple):
 
 
 def guarded_series(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
-    if expr.op not in ("add", "sub", "mul", "div", "pow", "log", "exp", "cos", "cosh"):
+    if expr.op not in ("add", "sub", "mul", "div", "pow", "log", "exp", "cos", "cosh", "where"):
         return
     if not setting.goes_wrong(expr):
         return
-    order = 24 if setting.precision.eps < 1e-10 else 17
+    # Coefficients that hold other variables grow fast with the order.
+    order = (15 if len(list(frontier(expr))) == 1 else 10) + 6 * (setting.precision.eps < 1e-10)
     for point in _points(expr, setting):
-        expansion = point.expansion(order)
-        try:
-            series = expansion.series(expr)
-        except (NoSeries, TooLarge):
+        # An earlier rewrite may have split the formula into cases, which have no series.
+        expanded = _expanded(setting.given, point, order) if expr is setting.whole else None
+        if (expanded := expanded or _expanded(expr, point, order)) is None:
             continue
-        if not series.terms or series.lowest < 0 and point.centre != inf and not expansion.small:
+        expansion, series = expanded
+        if not series.terms or not expansion.small and (series.lowest < 0 or point.centre == inf):
             continue
         found = (_within(expr, point, expansion, series, r, setting.precision) for r in _RADII)
         place = {inf: "at infinity"}.get(point.centre, f"at {point.centre:g}")
         reason = f"its Taylor series {place} takes over where the formula loses its digits"
         for stable in list(dict.fromkeys(filter(None, found)))[:3]:
             yield Rewrite(stable, "series", reason, claims_limit=True)
+
+
+@lru_cache(maxsize=256)
+def _expanded(expr: Expr, point: _Point, order: int) -> tuple[Expansion, Series] | None:
+    expansion = point.expansion(order)
+    try:
+        return expansion, expansion.series(expr)
+    except (NoSeries, TooLarge):
+        return None
 
 
 def _points(expr: Expr, setting: Setting) -> Iterator[_Point]:
@@ -171,5 +182,7 @@ def _horner(terms: dict[Fraction, Polynomial], x: Expr) -> Expr:
 
 
 def _multiples(expr: Expr, pivot: Expr, new: Expr) -> dict[Expr, Expr]:
+    """The pivot's replacement wherever it is used elementwise. A sum over it must not change."""
     ratios = {part: polynomial(part).ratio(polynomial(pivot)) for part in walk(expr)}
-    return {part: ratio * new for part, ratio in ratios.items() if ratio}
+    kept = {part: part for part in frontier(expr)}
+    return kept | {part: ratio * new for part, ratio in ratios.items() if ratio}

@@ -19,8 +19,20 @@ MP = mpmath.MPContext()
 
 _SMALLEST, _LARGEST = 5e-324, float(np.finfo(np.float64).max)
 _MULTIPLES_OF_PI = tuple(Fraction(n) for n in ("1", "2", "1/2", "1/4"))
-_SHARED_NAMES = "exp expm1 log log1p sqrt sin cos tan sinh cosh tanh".split()
-_INVERSES = "asin acos atan asinh acosh atanh".split()
+_SHARED_NAMES = [
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "sqrt",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+]
+_INVERSES = ["asin", "acos", "atan", "asinh", "acosh", "atanh"]
 
 
 def pi_multiple(value: Any) -> Fraction | None:
