@@ -62,7 +62,10 @@ def _decompiled(request: Request, options: dict[str, Any]) -> "Program":
     if (text := printed_text(request.target)) is not None:
         return _from_text(text, request, options)
     call = resolve(request, types=True)
-    static = {"static_argnums": call.static_argnums, "static_argnames": call.static_argnames}
+    static: dict[str, Any] = {
+        "static_argnums": call.static_argnums,
+        "static_argnames": call.static_argnames,
+    }
     return decompile(call.function, **static, **options)(*call.args, **call.kwargs)
 
 

@@ -192,11 +192,16 @@ def _retrace(op: Operation, axes: Axes) -> None:
     types = [atom.type for each in all_operations(graph) for atom in (*each.inputs, *each.outputs)]
     wide = not all(is_available(type_.dtype) for type_ in types)
     with (
-        jax.enable_x64(wide or jax.config.jax_enable_x64),
+        jax.enable_x64(wide or jax.config.read("jax_enable_x64")),
         warnings.catch_warnings(action="ignore"),
     ):
         traced = jax.make_jaxpr(_compiled(graph), axis_env=axes)(*map(abstract, _types(inputs)))
     _agree(f"the results of {op.primitive}", _types(outputs), map(type_of, traced.out_avals))
+    # JAX's functions take a number for a tuple of one, and the rest of numlens does not.
+    for equation in (each for each in traced.eqns if each.primitive.name == op.primitive):
+        for key, value in op.params.items():
+            if type(value) in (int, bool) and isinstance(equation.params.get(key), tuple):
+                raise Malformed(f"{key} should be a tuple, such as ({value},).")
 
 
 def _compiled(graph: Graph) -> Any:

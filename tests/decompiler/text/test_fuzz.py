@@ -14,8 +14,9 @@ from numlens._decompiler.type_check import check_types
 from tests.decompiler.text.test_versions import CURRENT, EARLIER, X
 
 TOKEN = re.compile(r"\w+|\s+|.", re.DOTALL)
-STRANGERS = """( ) [ ] { } = : ; , . _ * # <- += ' " \\ \0 in let lambda None True -1 0 1 7 1e999 nan inf
-    99999999999999999999 [...] f32 i32 bool key<fry> Ref{f32[4]} Tok open('x') b*b jaxpr""".split()  # noqa: SIM905
+STRANGERS = """( ) [ ] { } = : ; , . _ * # <- += ' " \\ \0 in let lambda None True -1 0 1 7 1e999
+    nan inf 99999999999999999999 [...] f32 i32 bool key<fry> Ref{f32[4]} Tok
+    open('x') b*b jaxpr""".split()  # noqa: SIM905
 
 
 def seeds():

@@ -83,6 +83,8 @@ def test_a_second_jaxpr_is_said():
         ("-1.5:f32[]", "-1.5:i32[]", r"line 5, column 53: -1.5 is not a value of type i32\[\]"),
         ("-1.5:f32[]", "1:i32[]", "line 5, column 49: add cannot have these operands"),
         ("axes=(0,)", "axes=(0,]", r"line 7, column 34: expected `\)`"),
+        ("reduce_sum[axes=(0,) out_sharding=None]", "reshape[new_sizes=3]", "not the shape"),
+        ("exp a", "dynamic_slice[slice_sizes=(3)] a 0:i32[]", "line 2, column 16: "),
         ("axes=(0,)", "axes=(1,)", "line 7, column 15: reduce_sum cannot have"),
         ("axes=(0,)", "axes=(0,) fast=True", "does not know its parameter `fast`"),
         ("axes=(0,)", "axes=(0,) axes=(0,)", "line 7, column 36: .* given twice"),

@@ -73,7 +73,8 @@ EARLIER = {
               auto=frozenset() check_rep=True in_names=({0: ('i',)},)
               jaxpr={ lambda ; c:f32[1]. let
                   d:f32[] = pbroadcast[axes=('i',) axis_index_groups=None] 0.0
-                  e:f32[1] = max c d  f:f32[1] = psum2[axes=('i',) axis_index_groups=None] e in (f,) }
+                  e:f32[1] = max c d
+                  f:f32[1] = psum2[axes=('i',) axis_index_groups=None] e in (f,) }
               mesh=Mesh(device_ids=array([0, 1, 2, 3]), axis_names=('i',))
               out_names=({},) rewrite=True
             ] a in (b,) }""",
@@ -97,7 +98,8 @@ EARLIER = {
         ),
     ),
     "a hoisted jaxpr used before it is defined": (
-        """let outer = { lambda ; a:f32[4]. let b:f32[4] = pjit[name=my layer jaxpr=my layer] a in (b,) } in
+        """let outer = { lambda ; a:f32[4]. let
+          b:f32[4] = pjit[name=my layer jaxpr=my layer] a in (b,) } in
         let my layer = { lambda ; c:f32[4]. let d:f32[4] = cos c in (d,) } in
         { lambda ; e:f32[4]. let f:f32[4] = pjit[name=outer jaxpr=outer] e
           g:f32[4] = pjit[name=outer jaxpr=outer] f in (g,) }""",

@@ -71,7 +71,7 @@ def decompile_printed(
 
     types = [atom.type for op in all_operations(traced.graph) for atom in op.inputs + op.outputs]
     wide = not all(is_available(type_.dtype) for type_ in types)
-    with jax.enable_x64(wide or jax.config.jax_enable_x64):
+    with jax.enable_x64(wide or jax.config.read("jax_enable_x64")):
         args = tuple(abstract(value.type) for value in traced.graph.inputs)
         call = make_call(write(traced).function, traced.title, args, {}, argnums or [missing], ())
         gradient = trace_function(call.function, args, {})

@@ -18,6 +18,7 @@ from numlens._decompiler.syntax import (
     index,
     method,
     named,
+    resolve,
 )
 
 if TYPE_CHECKING:

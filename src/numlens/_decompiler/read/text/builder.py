@@ -178,9 +178,10 @@ class Builder:
         if (graph := params.get("graph")) and "name" in draft.params:
             graph.library = is_jax_function(draft.params["name"])
         line, column = equation.place
+        first_line = equation.results[0].place.line if equation.results else line
         origin = Origin(self._path, Span(line, line, column - 1))
         operation = Operation(primitive, draft.inputs, draft.outputs, params, origin)
-        operation.backward = (equation.results or [equation])[0].place.line in self._backward
+        operation.backward = first_line in self._backward
         operation.effectful = (
             primitive in _EFFECTFUL
             or primitive.endswith("_mpi")
@@ -188,8 +189,8 @@ class Builder:
             or any(inner in self._effectful for inner in subgraphs(operation))
             or (equation.primitive == "xla_pmap" and bool(self._effectful))
         )
-        for place, word in enumerate(equation.results):
-            scope.define(word, draft.outputs[place], (graph, place) in self._doubtful)
+        for position, word in enumerate(equation.results):
+            scope.define(word, draft.outputs[position], (graph, position) in self._doubtful)
         return operation
 
     def _draft(self, equation: Equation, scope: Scope) -> Draft:

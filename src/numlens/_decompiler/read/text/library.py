@@ -4,6 +4,15 @@ import jax
 import jax.scipy.linalg
 import jax.scipy.special
 
+_HOMES = (
+    jax.numpy,
+    jax.nn,
+    jax.numpy.linalg,
+    jax.numpy.fft,
+    jax.random,
+    jax.scipy.linalg,
+    jax.scipy.special,
+)
 # Private functions with no public namesake, and public ones that jit a function of their own name.
 _HELPERS = frozenset(
     """cumulative_reduction einsum gather lu_solve normal_real reduce_max reduce_min reduce_sum
@@ -16,9 +25,7 @@ _WRAPPED = frozenset("cumsum cumprod fft softmax log_softmax".split())  # noqa: 
 def is_jax_function(name: str) -> bool:
     """Whether JAX has a function of this name that would show in a jaxpr as a call."""
     public = name.lstrip("_")
-    homes = (jax.numpy, jax.nn, jax.numpy.linalg, jax.numpy.fft, jax.random)
-    homes += (jax.scipy.linalg, jax.scipy.special)
-    found = [vars(home)[public] for home in homes if public in vars(home)]
+    found = [vars(home)[public] for home in _HOMES if public in vars(home)]
     if name != public:
         return bool(found) or public in _HELPERS
     return any(callable(each) and type(each).__name__ != "function" for each in found) or (

@@ -76,7 +76,7 @@ class Types:
         elif len(text) > 200 or re.search(r"\^\s*\d\d", text):
             raise ValueError(text)
         else:
-            shape = jax.export.symbolic_shape(text, scope=self._scope)
+            shape = tuple(jax.export.symbolic_shape(text, scope=self._scope))
         fixed = [size for size in shape if isinstance(size, int)]
         if len(shape) > _MAX_RANK or min(fixed, default=0) < 0:
             raise ValueError(text)

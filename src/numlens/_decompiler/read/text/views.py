@@ -34,7 +34,7 @@ def read_view(draft: Draft, view: str, variable: Callable[[str], Atom]) -> None:
             parts.append(Part(None))
         else:
             parts.append(Part(int(index)))
-        start, size, _ = parts[-1]
-        if size is not None and size > 1 and (start or 0) + 2 * (size - 1) < length:
+        first, size, _ = parts[-1]
+        if size is not None and size > 1 and (first or 0) + 2 * (size - 1) < length:
             draft.losses.add("strides")
     draft.params["views"] = (tuple(parts),)
