@@ -3,6 +3,8 @@
 import sys
 import textwrap
 import threading
+from importlib.machinery import EXTENSION_SUFFIXES
+from types import SimpleNamespace
 
 import pytest
 
@@ -328,6 +330,17 @@ def test_it_says_what_it_could_not_see(with_data):
     assert f"numlens_test::mystery at script.py:{kernel}" in said
     assert f"worker processes started at script.py:{loader}." in said
     assert f"prefetch (script.py:{daemon})" in said
+
+
+def test_a_native_extension_is_named(tmp_path, monkeypatch):
+    for name, link in (("fused_kernels", b"libc10.so c10.dll"), ("unrelated", b"libm.so")):
+        path = tmp_path / f"{name}{EXTENSION_SUFFIXES[0]}"
+        path.write_bytes(b"\0" + link)
+        monkeypatch.setitem(sys.modules, f"{name}._C", SimpleNamespace(__file__=str(path)))
+    with numlens.trace() as report:
+        pass
+    said = " ".join(report.remarks)
+    assert "fused_kernels" in said and "unrelated" not in said
 
 
 def test_compiled_code_stays_compiled_and_is_named(with_data):

@@ -28,7 +28,9 @@ def read_python(path: str, cell: int | None = None) -> str | None:
 
 def read_running(path: str, cell: int | None = None) -> str | None:
     """The text of code that this process runs, which may be a cell of a live notebook."""
-    return read_python(path, cell) or "".join(linecache.getlines(path))
+    if cell is not None:  # A cell of a saved notebook, which only the linter can read.
+        return None
+    return read_python(path) or "".join(linecache.getlines(path))
 
 
 class Sources:

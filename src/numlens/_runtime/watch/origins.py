@@ -16,9 +16,11 @@ class Ledger:
     def __init__(self) -> None:
         self._first = self.next = internals.next_node_number()
         self._ring: list[Origin] = []
+        self._distinct: dict[Origin, Origin] = {}
 
     def claim(self, upto: int, origin: Origin) -> None:
         """Give ``origin`` to the nodes that were made since the last claim."""
+        origin = self._distinct.setdefault(origin, origin)  # Each node then costs one pointer.
         for number in range(self.next, upto):
             if len(self._ring) < _KEPT:
                 self._ring.append(origin)
