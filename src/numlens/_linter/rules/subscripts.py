@@ -8,7 +8,7 @@ from numlens._linter.rules.verdicts import Place, site_for
 from numlens._linter.semantic.arguments import Argument, Arguments
 from numlens._linter.semantic.project import Call, Scope
 from numlens._linter.semantic.values import LIKELY, UNSURE, Value
-from numlens._linter.summary.terms import SUBSCRIPTS, Term
+from numlens._linter.summary.terms import SUBSCRIPTS, Term, origin
 
 
 def check(check: Check) -> Iterator[Site]:
@@ -23,6 +23,8 @@ def check(check: Check) -> Iterator[Site]:
 
 def _site(check: Check, at: Place, base: Term, index: Term, written: Term | None) -> Site | None:
     scope = at.scope
+    if _is_bookkeeping(check, scope, base):
+        return None
     selector = check.model.value(index, scope)
     indices = _index_tensors(selector)
     if not indices or not may_repeat(selector):
@@ -45,6 +47,17 @@ def _site(check: Check, at: Place, base: Term, index: Term, written: Term | None
     arguments = Arguments(check.model.value, [Argument(term, call) for term in terms], {})
     name = "torch.Tensor.__getitem__" if written is None else "torch.Tensor.__setitem__"
     return site_for(check, Use(name, arguments), at, tuple(doubts))
+
+
+def _is_bookkeeping(check: Check, scope: Scope, base: Term) -> bool:
+    """A table that an ordinary object or a file keeps. Most are, and their keys need no tracing."""
+    root = origin(base)
+    while root[0] in ("attr", "item"):
+        root = origin(root[1])
+    is_kept = root[0] in ("free", "name") or (root[0] == "param" and root[1] in ("self", "cls"))
+    if not is_kept or check.model.classes.is_module(scope.owner):
+        return False
+    return check.model.value(base, scope).kind != "tensor"
 
 
 def _index_tensors(selector: Value) -> list[Value]:

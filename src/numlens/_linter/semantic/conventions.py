@@ -50,6 +50,7 @@ _NAMES = (
     (rf"(.*_)?{_POSITION}[0-9]?|(idx|index)_.+|[ij]", _INDEX, False),
     (r"batch(es)?|rows?|cols?|dst|labels?|cluster|(.*_)?(ptr|count|natoms|repeats)", _INDEX, False),
 )
+_ANY_NAME = re.compile("|".join(f"(?P<n{n}>{row[0]})" for n, row in enumerate(_NAMES)))
 _NOT_TENSORS = re.compile(
     r"(.*_)?(key|name|mode|config|cfg|args|kwargs|dict|list|cache|shape|device|dtype|fn|type)s?"
     r"|(use|return|with|output)_.+|training|data|batch_dict|ctx"
@@ -89,8 +90,8 @@ FOREIGN_LIBRARIES = frozenset(
 
 @lru_cache(maxsize=1 << 14)
 def _suggested(name: str) -> tuple[Value, bool] | None:
-    name = name.strip("_").lower()
-    return next(((v, alone) for pattern, v, alone in _NAMES if re.fullmatch(pattern, name)), None)
+    match = _ANY_NAME.fullmatch(name.strip("_").lower())
+    return None if match is None else _NAMES[int(str(match.lastgroup)[1:])][1:]
 
 
 def by_name(value: Value, name: str) -> Value:

@@ -15,7 +15,7 @@ from numlens._report import Note
 
 # Known by their public names, even while their own source is being linted.
 _LIBRARIES = frozenset(["torch", "numpy", "jax", *sys.stdlib_module_names])
-_MOST_UNPACKED = 24 << 20  # Unpacked, they take about eight times as much.
+_MOST_UNPACKED = 32 << 20  # Unpacked, they take about eight times as much.
 _TEST_FILE = re.compile(r"(^|[/\\])(test_[^/\\]*|[^/\\]*_test\.py|conftest\.py)$")
 
 
