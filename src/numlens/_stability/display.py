@@ -37,6 +37,8 @@ def changes(repairs: Sequence[Repair], remaining: Sequence[Fault], colour: bool 
 
 
 def _error(error: float) -> str:
+    if error != error:
+        return "unmeasured"
     return "nan or inf" if error > 1e300 else f"{error:.1e}" if error else "0"
 
 
@@ -148,7 +150,8 @@ def _card(fault: Fault) -> str:
     )
     return (
         '<div style="border-left:4px solid #e6463c;padding:.2em .8em;margin:.6em 0">'
-        f'<div><b><span style="color:#e6463c">{fault.kind}:</span> {_html(fault.message)}</b></div>'
+        f'<div><b><span style="color:#e6463c">{fault.kind}:</span> '
+        f"{_html(fault.message)}</b></div>"
         f'<div style="opacity:.7">{_html(place(fault.path, fault.line))}</div>'
         f"{code if fault.source else ''}"
         f'<div style="display:grid;grid-template-columns:auto 1fr;gap:.15em .8em">{rows}</div></div>'

@@ -30,6 +30,9 @@ class FaultKind(StrEnum):
     """An argument, or an array that the function closes over, already holds a NaN or an inf."""
 
 
+RANGE_FAULTS = (FaultKind.OVERFLOW, FaultKind.UNDERFLOW)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Fault:
     """One operation that spoils a result.

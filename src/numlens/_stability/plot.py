@@ -29,11 +29,11 @@ def format_of(path: Path) -> str:
     return suffix
 
 
-def save_plot(path: Path, repairs: Sequence[Repair], sweeps: Sequence[Callable[[], Sweep]]) -> None:
+def save_plot(path: Path, panels: Sequence[tuple[Repair, Callable[[], Sweep]]]) -> None:
     """One panel for each of the first few repairs."""
-    format_, count = format_of(path), min(len(repairs), _MOST_PANELS)
+    format_, count = format_of(path), min(len(panels), _MOST_PANELS)
     figure = Figure(figsize=(8, 0.4 + 3.6 * count), layout="constrained")
-    for number, (repair, sweep) in enumerate(zip(repairs[:count], sweeps, strict=False), 1):
+    for number, (repair, sweep) in enumerate(panels[:count], 1):
         _panel(figure.add_subplot(count, 1, number), repair, sweep())
     handles = figure.axes[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside lower center", ncols=4, frameon=False)

@@ -1,6 +1,7 @@
 """What each floating-point format can hold, and how wrong a result in it may be."""
 
 from functools import cache
+from math import log10
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -22,12 +23,12 @@ class Precision(NamedTuple):
 
     @property
     def digits(self) -> int:
-        return round(-np.log10(self.eps))
+        return round(-log10(self.eps))
 
 
 @cache
 def precision_of(dtype: Any) -> Precision:
-    info: Any = jnp.finfo(dtype)  # type: ignore[no-untyped-call]
+    info: Any = jnp.finfo(dtype)
     eps, tiny = float(info.eps), float(info.tiny)
     # float16 has subnormals, and so little range that none of it can be spared.
     floor = tiny if info.bits < 32 and tiny > 1e-10 else tiny / eps

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -17,17 +16,16 @@ from numlens._ir import Graph
 from numlens._stability.diagnosis import Diagnosis, Examiner
 from numlens._stability.display import place
 from numlens._stability.explain import examiner_of
-from numlens._stability.faults import Fault, FaultKind, Repair
-from numlens._stability.repair.rounds import Applied, Rounds, badness
+from numlens._stability.faults import Fault, FaultKind
+from numlens._stability.repair.rounds import Rounds, badness
 from numlens._stability.repair.subject import Call, Subject
-from numlens._stability.repair.sweep import sweep
 from numlens._stability.run.frames import undisturbed
 from numlens._stability.stable_program import StableProgram
 
 _WHY_NOT = {
     FaultKind.INPUT: "No rewrite can mend an input",
     FaultKind.OUT_OF_BOUNDS: "No rewrite can mend an index",
-    FaultKind.LINEAR_ALGEBRA: "No rewrite can mend the matrix",
+    FaultKind.LINEAR_ALGEBRA: "No rewrite that numlens knows mends the matrix",
 }
 
 
@@ -57,7 +55,7 @@ def stabilize(
                 return StableProgram(_page(subject, subject.primal.graph, []))
             rounds = Rounds(subject, examiner, first)
             rounds.repair()
-            if not rounds.applied or badness(rounds.diagnosis)[1] >= badness(first)[1]:
+            if not rounds.changes or badness(rounds.diagnosis)[1] >= badness(first)[1]:
                 raise _refusal(examiner, first, rounds.diagnosis)
             rounds.harden()
             return _program(subject, rounds)
@@ -80,14 +78,12 @@ def _the(title: str) -> str:
 
 
 def _program(subject: Subject, rounds: Rounds) -> StableProgram:
-    repairs = [_repair(applied) for applied in rounds.applied]
+    repairs = [change.repair for change in rounds.changes]
     remaining = rounds.diagnosis.faults
     notes = [f"Repaired{_at(repair.fault)}: {repair.description}." for repair in repairs]
     notes += [f"Not repaired{_at(fault)}: {fault.message}." for fault in remaining]
     page = _page(subject, rounds.flat.closed(), list(dict.fromkeys(notes)))
-    program = StableProgram(
-        page, repairs, remaining, [partial(sweep, done.mend) for done in rounds.applied]
-    )
+    program = StableProgram(page, repairs, remaining, [change.sweep for change in rounds.changes])
     _confirm(program, subject.call, rounds.diagnosis)
     return program
 
@@ -95,23 +91,6 @@ def _program(subject: Subject, rounds: Rounds) -> StableProgram:
 def _at(fault: Fault) -> str:
     unnamed = fault.path is None or fault.path.startswith("<")
     return "" if unnamed else f" at {os.path.basename(fault.path or '')}:{fault.line}"
-
-
-def _repair(applied: Applied) -> Repair:
-    search, candidate = applied.mend.search, applied.mend.candidate
-    reasons = dict.fromkeys(
-        f"by convention, {step.reason}" if step.convention else step.reason
-        for step in candidate.steps
-    )
-    return Repair(
-        fault=applied.fault,
-        rules=tuple(dict.fromkeys(step.rule for step in candidate.steps)),
-        description="; ".join(reasons),
-        convention=candidate.convention,
-        nearby=applied.nearby,
-        error_before=search.worst(search.original),
-        error_after=search.worst(candidate),
-    )
 
 
 def _page(subject: Subject, graph: Graph, notes: Sequence[str]) -> Page:

@@ -26,7 +26,7 @@ class StableProgram(Program):
         page: Page,
         repairs: Sequence[Repair] = (),
         remaining: Sequence[Fault] = (),
-        sweeps: Sequence[Callable[[], "Sweep"]] = (),
+        sweeps: Sequence[Callable[[], "Sweep"] | None] = (),
     ) -> None:
         super().__init__(page)
         self.repairs, self.remaining = tuple(repairs), tuple(remaining)
@@ -35,8 +35,9 @@ class StableProgram(Program):
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw each repair's error against its input, before and after. Needs ``[plot]``."""
         require("plot", "a plot")
-        if not self.repairs:
-            raise NumlensError("nothing was repaired, so there is nothing to plot.")
+        panels = [(r, sweep) for r, sweep in zip(self.repairs, self._sweeps, strict=True) if sweep]
+        if not panels:
+            raise NumlensError("no formula was rewritten, so there is nothing to plot.")
         from numlens._stability.plot import save_plot
 
-        save_plot(Path(path), self.repairs, self._sweeps)
+        save_plot(Path(path), panels)

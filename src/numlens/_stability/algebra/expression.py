@@ -192,7 +192,8 @@ _RATIONAL: dict[str, Callable[..., Fraction]] = {
 def rational(value: Any) -> Fraction:
     """One of mpmath's finite numbers, exactly."""
     mantissa, exponent = MP.frexp(value)
-    return Fraction(int(MP.ldexp(mantissa, MP.prec))) * Fraction(2) ** (int(exponent) - MP.prec)
+    bits = int(MP.prec)
+    return int(MP.ldexp(mantissa, bits)) * Fraction(2) ** (int(exponent) - bits)
 
 
 with MP.workprec(256):

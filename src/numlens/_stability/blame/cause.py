@@ -175,7 +175,7 @@ class Cause:
 
     @property
     def steps(self) -> tuple[int, ...]:
-        """The step of each loop around the root. A backward loop counts as its forward loop does."""
+        """The step of each loop around the root. A scan's step is the row that it reads."""
         steps = []
         for frame in self.point.frame.outwards():
             if frame.parent and frame.caller and frame.step is not None:

@@ -146,9 +146,9 @@ def _root(end: Trail) -> Trail | None:
         if not isfinite(trail.point.got):
             break
         if trail.point.atom.type.inexact and trail.point.operation:
-            if has_underflowed(trail.point) and (trail is end or trail.point.error > 8 * before):
-                if trail.point.error > 1e-3 or trail is end:
-                    return trail
+            sudden = trail is end or trail.point.error > max(8 * before, 1e-3)
+            if sudden and has_underflowed(trail.point):
+                return trail
             eps = precision_of(trail.point.atom.type.dtype).eps
             steps.append((min(trail.point.error, 1) / max(before, eps), trail))
             before = min(trail.point.error, 1)

@@ -115,7 +115,7 @@ def _message(cause: Cause, inputs: dict[Value, str]) -> str:
     if kind == FaultKind.MASKED_BRANCH:
         return f"{_singular(cause) or _equation(point)} in a branch that is masked out"
     if root.operation is None:
-        name = inputs.get(root.atom) if isinstance(root.atom, Value) else None
+        name = inputs.get(root.atom, "") if isinstance(root.atom, Value) else ""
         index = f"[{', '.join(map(str, root.element))}]" if root.element else ""
         if name:
             return f"the argument {name}{index} is already {_shown(root)}"

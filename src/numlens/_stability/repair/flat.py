@@ -137,7 +137,7 @@ class Flat:
 def _is_opened(operation: Operation) -> bool:
     if operation.effectful:
         return False
-    graph = operation.params.get("graph")
+    graph: Any = operation.params.get("graph")
     softmax = (
         operation.primitive == "custom_jvp_call"
         and graph.library

@@ -1,6 +1,6 @@
 """Finding the rewrites that might remove one fault, and putting one into the program."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -17,6 +17,7 @@ from numlens._stability.precision import precision_of
 from numlens._stability.repair.flat import Body, Flat
 from numlens._stability.repair.regions import Region, Regions
 from numlens._stability.repair.search import Candidate, Search
+from numlens._stability.repair.spectral import Spectral, matrix_functions
 from numlens._stability.repair.trial import Trial
 from numlens._stability.run.frames import Frame, start
 from numlens._stability.run.loops import Loop
@@ -74,6 +75,18 @@ class Mender:
                     self._splice(body.graph, region, substitute(mend.candidate.expr, bound))
                     break
 
+    def matrix_functions(self, cause: Cause, leaves: Sequence[Any]) -> Iterator[Callable[[], None]]:
+        """Ways to give a function of a matrix, written with ``eigh``, a derivative of its own."""
+        run = start(self.flat.graph, leaves)
+        for body, eigh in self._at(cause.origin, "eigh"):
+            frame = _frame_of(body, run, cause.steps)
+            if found := list(matrix_functions(body.graph, eigh, frame)) if frame else []:
+                yield partial(self._splice_all, body.graph, found)
+
+    def _splice_all(self, graph: Graph, found: list[Spectral]) -> None:
+        for spectral in found:
+            self.flat.splice(graph, spectral.root, partial(_as_found, spectral))
+
     def _searched(
         self, cause: Cause, run: Frame, conventions: bool, searches: int
     ) -> Iterator[Mend]:
@@ -81,7 +94,7 @@ class Mender:
             regions = Regions(body.graph, operation, self.flat.repaired)
             masked = cause.kind == FaultKind.MASKED_BRANCH
             for region in regions.each(masked, partial(_is_spoilt, frame)):
-                trial = Trial(region, frame, body.active)
+                trial = Trial(region, frame, body.active, cause.kind == FaultKind.CANCELLATION)
                 if not trial.seeds:
                     continue
                 search = Search(trial, cause.kind, bool(self._active), conventions)
@@ -100,7 +113,7 @@ class Mender:
         ]
 
     def _suspects(self, cause: Cause, run: Frame) -> list[tuple[Body, Operation, Frame]]:
-        """The primal's operations that the fault may be in. The likeliest computed the same array."""
+        """Where in the primal the fault may be. The likeliest operation gave the same array."""
         point = cause.primal or cause.point
         seen = point.frame.views(point.atom)[0]
         ranked = []
@@ -127,6 +140,10 @@ class Mender:
             return as_graph(expr, types, result.type), [held[part] for part in used]
 
         self.flat.splice(graph, region.root, make)
+
+
+def _as_found(spectral: Spectral, old: Value) -> tuple[Graph, list[Atom]]:
+    return spectral.graph, spectral.args
 
 
 def _is_spoilt(frame: Frame, atom: Atom) -> bool:

@@ -159,7 +159,7 @@ class Reference:
     def _bits(self, args: list[Array]) -> int:
         """Enough precision for the widest range of magnitudes that the computation spans."""
         if self.system is not EXACT:
-            return MP.prec
+            return int(MP.prec)
         seen = [arg for arg in args if arg.dtype == object]
         with MP.workprec(64):
             compute(self.system, self.graph, args, seen)

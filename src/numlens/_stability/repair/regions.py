@@ -89,7 +89,7 @@ class Regions:
     def each(
         self, masks_first: bool, spoilt: Callable[[Atom], bool] = lambda atom: False
     ) -> Iterator[Region]:
-        """A small region is passed over if a leaf is ``spoilt`` already, as nothing can mend that."""
+        """A small region is passed over if a leaf is ``spoilt``: nothing in it can mend that."""
         floats = [op for op in self.downstream if op.type.family == "float"]
         ends = [op for op in floats if op.primitive != "broadcast_in_dim"]
         extended = list(dict.fromkeys(map(self._extended, ends)))[:_MOST_ROOTS]
@@ -122,13 +122,12 @@ class Regions:
         for operation in self.downstream[self.downstream.index(root) + 1 :]:
             if reached.isdisjoint(operation.inputs) or operation.type.family != "float":
                 continue
-            if is_elementwise(operation) and steps < _LONGEST_EXTENSION:
-                if variables.issuperset(leaves(self._region(operation, far=False).expr)):
-                    reached.update(operation.outputs)
-                    root, steps = (
-                        root if operation.primitive == "broadcast_in_dim" else operation,
-                        steps + 1,
-                    )
+            if not is_elementwise(operation) or steps == _LONGEST_EXTENSION:
+                continue
+            if variables.issuperset(leaves(self._region(operation, far=False).expr)):
+                reached.update(operation.outputs)
+                steps += 1
+                root = root if operation.primitive == "broadcast_in_dim" else operation
         return root
 
     def _region(self, root: Operation, far: bool) -> Region:

@@ -1,37 +1,41 @@
 """Repairing one fault after another, and looking at the whole function again after each."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from numlens._stability.blame.cause import Cause
 from numlens._stability.diagnosis import Diagnosis, Examiner
-from numlens._stability.faults import Fault, FaultKind
-from numlens._stability.repair.conventions import is_defensible
+from numlens._stability.faults import RANGE_FAULTS, Fault, FaultKind, Repair
+from numlens._stability.repair import spectral
 from numlens._stability.repair.flat import Flat
 from numlens._stability.repair.mending import Mend, Mender, site
+from numlens._stability.repair.slopes import slope_error
 from numlens._stability.repair.subject import Subject
+from numlens._stability.repair.sweep import Sweep, sweep
 from numlens._stability.run.frames import given, work
 
-_BEYOND_REWRITING = (FaultKind.INPUT, FaultKind.OUT_OF_BOUNDS, FaultKind.LINEAR_ALGEBRA)
-_RANGE = (FaultKind.OVERFLOW, FaultKind.UNDERFLOW)
+_BEYOND_REWRITING = (FaultKind.INPUT, FaultKind.OUT_OF_BOUNDS)
 _MOST_ROUNDS = 24
 _SEARCHES = (10, 3)  # Of regions, for one fault: at the arguments, and nearby.
 _ATTEMPTS = 2  # At one fault.
+_SLOPE_TOLERANCE = 1e-2  # Differences in long double are no more accurate at a limit.
 _PROBED_WORK = 200_000
 _PROBE_FACTORS = (-1, 0, 10, -10, 1e-3)
 
 
 @dataclass
-class Applied:
-    """A mend that stays. It is ``nearby`` if its fault showed only at another input."""
+class Change:
+    """A repair, and how to make it. A ``bold`` one chose a slope that must be checked."""
 
-    fault: Fault
-    mend: Mend
-    nearby: bool
+    repair: Repair
+    make: Callable[[], None]
+    bold: bool
+    sweep: Callable[[], Sweep] | None = None
 
 
 def badness(diagnosis: Diagnosis) -> tuple[int, int]:
@@ -52,8 +56,9 @@ class Rounds:
     def __init__(self, subject: Subject, examiner: Examiner, first: Diagnosis) -> None:
         self.subject, self.examiner, self.diagnosis = subject, examiner, first
         self.flat = Flat(subject.primal.graph)
-        self.applied: list[Applied] = []
-        self._mender = Mender(self.flat, subject.active())
+        self.changes: list[Change] = []
+        self._active = subject.active()
+        self._mender = Mender(self.flat, self._active)
         self._whole = subject.whole.graph
         self._attempts: Counter[Hashable] = Counter()
 
@@ -69,80 +74,105 @@ class Rounds:
 
     def _probes(self) -> Iterator[list[Any]]:
         inputs = self._whole.inputs
-        leaves = [
-            given(leaf, value) for leaf, value in zip(self.examiner.leaves, inputs, strict=True)
-        ]
+        leaves = [given(x, value) for x, value in zip(self.examiner.leaves, inputs, strict=True)]
         floats = [n for n, value in enumerate(inputs) if value.type.family == "float"]
         groups = [floats, *([n] for n in floats if 1 < len(floats) <= 3)]
         for factor in _PROBE_FACTORS:
             for group in groups:
-                moved = [
-                    np.asarray(x * x.dtype.type(factor)) if n in group else x
-                    for n, x in enumerate(leaves)
-                ]
-                if all(np.isfinite(moved[n].astype(np.float64)).all() for n in group):
-                    yield moved
+                moved = {n: np.asarray(leaves[n] * leaves[n].dtype.type(factor)) for n in group}
+                if all(np.isfinite(x.astype(np.float64)).all() for x in moved.values()):
+                    yield [moved.get(n, leaf) for n, leaf in enumerate(leaves)]
 
-    def _unrelated(self) -> list[FaultKind]:
-        """Kinds that a probe may well cause by itself, and that the user did not ask about."""
-        ranged = all(done.fault.kind in _RANGE for done in self.applied)
-        return [kind for kind in FaultKind if kind not in _RANGE] if ranged else [FaultKind.DOMAIN]
+    def _is_open(self, cause: Cause, nearby: bool) -> bool:
+        if cause.kind in _BEYOND_REWRITING or self._attempts[_key(cause)] >= _ATTEMPTS:
+            return False
+        if not nearby:
+            return True
+        # A probe may well leave the domain or hit a pole, and the user did not ask about that.
+        if all(change.repair.fault.kind in RANGE_FAULTS for change in self.changes):
+            return cause.kind in RANGE_FAULTS
+        pole = cause.kind == FaultKind.DIVISION_BY_ZERO and np.isinf(cause.point.got)
+        return not pole and cause.kind not in (FaultKind.DOMAIN, FaultKind.LINEAR_ALGEBRA)
 
     def _clear(self, leaves: Sequence[Any], diagnosis: Diagnosis, nearby: bool) -> None:
-        skipped = [*_BEYOND_REWRITING, *self._unrelated()] if nearby else _BEYOND_REWRITING
         for _ in range(_MOST_ROUNDS):
             pairs = zip(diagnosis.causes, diagnosis.faults, strict=True)
-            open_ = (
-                p
-                for p in pairs
-                if p[0].kind not in skipped and self._attempts[_key(p[0])] < _ATTEMPTS
-            )
-            cause, fault = next(open_, (None, None))
-            if cause is None or fault is None:
+            found = next((pair for pair in pairs if self._is_open(pair[0], nearby)), None)
+            if found is None:
                 return
-            if nearby and cause.kind == FaultKind.DIVISION_BY_ZERO and np.isinf(cause.point.got):
-                self._attempts[_key(cause)] = _ATTEMPTS  # The probe has hit a pole.
-                continue
-            after = self._attempt(cause, fault, leaves, diagnosis, nearby)
+            after = self._attempt(*found, leaves, diagnosis, nearby)
             stuck = after is None or badness(after) >= badness(diagnosis)
-            self._attempts[_key(cause)] += _ATTEMPTS if after is None else stuck
+            self._attempts[_key(found[0])] += _ATTEMPTS if after is None else stuck
             diagnosis = after or diagnosis
 
     def _attempt(
         self, cause: Cause, fault: Fault, leaves: Sequence[Any], before: Diagnosis, nearby: bool
     ) -> Diagnosis | None:
-        """Apply the first mend that holds up in the whole function, and give the new look at it."""
+        """Make the first change that holds up in the whole function, and look at it again."""
         inputs = self.subject.primal_leaves(leaves, cause.symptom.element)
-        conventions = not nearby or any(done.mend.candidate.convention for done in self.applied)
-        for mend in self._mender.mends(cause, inputs, conventions, _SEARCHES[nearby]):
+        for change in self._changes(cause, fault, inputs, nearby):
             undo = self.flat.checkpoint()
-            self._mender.apply(mend)
+            change.make()
             whole = self.subject.rebuilt(self.flat.graph)
             after = self.examiner.examine(whole, leaves)
             at_home = self.examiner.examine(whole) if nearby else after
-            moved_on = all(
-                _key(other) != _key(cause) or other.order != cause.order for other in after.causes
-            )
-            helps = (
-                badness(after) < badness(before)
-                or moved_on
-                and not nearby
-                and badness(after)[0] <= badness(before)[0]
-            )
-            if (
-                helps
-                and (not nearby or badness(at_home) <= badness(self.diagnosis))
-                and self._is_honest(mend, inputs)
-            ):
+            if nearby:
+                helps = badness(after) < badness(before) and badness(at_home) <= badness(
+                    self.diagnosis
+                )
+            else:  # A second fault may spoil the same elements.
+                gone = all((_key(c), c.order) != (_key(cause), cause.order) for c in after.causes)
+                helps = (
+                    badness(after) < badness(before)
+                    or gone
+                    and badness(after)[0] <= badness(before)[0]
+                )
+            if helps and self._is_honest(change, inputs):
                 self._whole, self.diagnosis = whole, at_home
-                self.applied.append(Applied(fault, mend, nearby))
+                self.changes.append(change)
                 return after
             undo()
         return None
 
-    def _is_honest(self, mend: Mend, inputs: Sequence[Any]) -> bool:
-        bold = any(step.convention == "slope" or step.claims_limit for step in mend.candidate.steps)
-        if not bold or not self.subject.active():
+    def _changes(
+        self, cause: Cause, fault: Fault, inputs: Sequence[Any], nearby: bool
+    ) -> Iterator[Change]:
+        if cause.kind == FaultKind.LINEAR_ALGEBRA:
+            repair = Repair(
+                fault=fault,
+                rules=("matrix-function",),
+                description=spectral.REASON,
+                error_before=np.inf,
+                error_after=np.nan,
+            )
+            makers = self._mender.matrix_functions(cause, inputs) if cause.in_derivative else ()
+            yield from (Change(repair, make, bold=True) for make in makers)
+            return
+        conventions = not nearby or any(change.repair.convention for change in self.changes)
+        for mend in self._mender.mends(cause, inputs, conventions, _SEARCHES[nearby]):
+            bold = any(s.convention == "slope" or s.claims_limit for s in mend.candidate.steps)
+            make = partial(self._mender.apply, mend)
+            yield Change(_described(mend, fault, nearby), make, bold, partial(sweep, mend))
+
+    def _is_honest(self, change: Change, inputs: Sequence[Any]) -> bool:
+        if not change.bold or not self._active:
             return True
         repaired = self.subject.runnable(self.flat.graph)
-        return is_defensible(self.subject.primal.graph, repaired, inputs, self.subject.active())
+        error = slope_error(self.subject.primal.graph, repaired, inputs, self._active)
+        if np.isnan(change.repair.error_after):
+            change.repair = replace(change.repair, error_after=error)
+        return not error > _SLOPE_TOLERANCE
+
+
+def _described(mend: Mend, fault: Fault, nearby: bool) -> Repair:
+    search, candidate = mend.search, mend.candidate
+    reasons = (f"by convention, {s.reason}" if s.convention else s.reason for s in candidate.steps)
+    return Repair(
+        fault=fault,
+        rules=tuple(dict.fromkeys(step.rule for step in candidate.steps)),
+        description="; ".join(dict.fromkeys(reasons)),
+        convention=candidate.convention,
+        nearby=nearby,
+        error_before=search.worst(search.original),
+        error_after=search.worst(candidate),
+    )

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from numlens._stability.algebra.expression import Expr, is_float, substitute, walk
-from numlens._stability.faults import FaultKind
+from numlens._stability.faults import RANGE_FAULTS, FaultKind
 from numlens._stability.repair.trial import Trial, is_unproven
 from numlens._stability.rules import Rewrite, proposals
 from numlens._stability.rules.cancellation import only_where
 from numlens._stability.run.arithmetic import Array
 
-_RANGE = (FaultKind.OVERFLOW, FaultKind.UNDERFLOW)
 _DEPTH, _WIDTH = 3, 2
 _MOST_PARTS = 40  # Of an expression, nearest its root first, that the rules are shown.
 _MOST_TRIES = 300
@@ -70,7 +69,7 @@ class Search:
         self._explore([self.original])
         best = self._winner()
         stubborn = best is None or not self.solves(best)
-        if stubborn or best and self.kind not in _RANGE and self._wrong(best.errors).any():
+        if stubborn or best and self.kind not in RANGE_FAULTS and self._wrong(best.errors).any():
             self._with_series = True
             self._explore([self.original, *self._leaders()])
         return self._winner()
@@ -122,6 +121,8 @@ class Search:
             return Candidate(expr, steps, errors, loss)
         before = self.original.errors
         grown = (np.minimum(errors, 1) > 4 * before) | np.isinf(errors) & (before < 0.5)
+        if any(step.claims_limit for step in steps):  # A NaN is better than a wrong limit.
+            grown[:, 0] |= np.isinf(before[:, 0]) & np.isfinite(errors[:, 0]) & (errors[:, 0] > 0.1)
         return Candidate(expr, steps, errors, loss, bool((grown & (errors > self._excused)).any()))
 
     def _try(self, expr: Expr, steps: tuple[Rewrite, ...]) -> Candidate | None:
@@ -171,7 +172,10 @@ class Search:
             return
         for part in parts[:_MOST_PARTS]:
             for rewrite in proposals(part, self):
-                if rewrite.convention and not (self._conventions and wrong[0] < self.trial.seeds):
+                if rewrite.convention and not self._conventions:
+                    continue
+                guess = rewrite.convention or rewrite.claims_limit and rewrite.rule != "series"
+                if guess and wrong[0] >= self.trial.seeds:  # Only the run can call for one.
                     continue
                 steps = (*parent.steps, rewrite)
                 yield (found := self._try(substitute(parent.expr, {part: rewrite.expr}), steps))
@@ -199,7 +203,7 @@ class Search:
             sound = [candidate for candidate in ranked if not candidate.worse]
             if sound and not self._wrong(sound[0].errors).any():
                 return
-            if sound and self.kind in _RANGE and self.solves(sound[0]):
+            if sound and self.kind in RANGE_FAULTS and self.solves(sound[0]):
                 return  # Digits that are lost elsewhere are another fault, and may not matter.
             beam = list(dict.fromkeys(sound[:_WIDTH] + ranked[:1]))
 

@@ -58,7 +58,7 @@ class Subject:
             rows = [
                 _row(leaf, axis, 0) for leaf, axis in zip(jax.tree.leaves(args), axes, strict=True)
             ]
-            primal = self.call.trace(inner, jax.tree.structure(args).unflatten(rows))
+            primal = self.call.trace(inner, jax.tree.unflatten(jax.tree.structure(args), rows))
             again = self.call.trace(transformed(inner, transforms))
         except (NumlensError, ValueError):
             return

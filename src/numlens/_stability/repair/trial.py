@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from numlens._ir import Atom, Graph, Type
-from numlens._stability.algebra.expression import Expr, leaves, stripped, walk
+from numlens._stability.algebra.expression import Expr, is_not_negative, leaves, stripped, walk
 from numlens._stability.algebra.numeric import as_graph, evaluate, fit, typed
 from numlens._stability.precision import precision_of, relative_error
 from numlens._stability.repair.reference import LONG, Reference, Unavailable, compute
@@ -30,7 +30,11 @@ class Trial:
     An array of errors has a row for each sample. Its columns are the value, then each slope.
     """
 
-    def __init__(self, region: Region, frame: Frame, active: Collection[Atom]) -> None:
+    def __init__(
+        self, region: Region, frame: Frame, active: Collection[Atom], strict: bool
+    ) -> None:
+        """With ``strict``, a small element of the run's result must be right by itself."""
+        self._strict = strict
         self.original, self.leaves = region.expr, leaves(region.expr)
         self.elementwise = all(part.elementwise for part in walk(region.expr))
         self.result = Type(region.root.type.dtype, () if self.elementwise else region.expr.shape)
@@ -151,9 +155,12 @@ class Trial:
         in_range = np.abs(self.values) <= self.precision.largest
         floor = self.precision.floor
         if not self.elementwise:
-            floor = floor + 0.01 * np.where(in_range, np.abs(self.values), 0).max(
-                axis=1, keepdims=True
-            )
+            sizes = np.where(in_range, np.abs(self.values), 0)
+            largest = sizes.max(axis=1, keepdims=True)
+            # A signed element may lie near zero by chance, so it is judged on its array's scale.
+            alone = (sizes > 0) & is_not_negative(self.original)
+            alone[: self.seeds] |= (sizes > 1e-12 * largest)[: self.seeds] & self._strict
+            floor = floor + np.where(alone, 0, 0.01 * largest)
         errors = np.where(in_range, relative_error(got, self.values, floor), 0)
         return np.where(np.isnan(self.values), _unanswered(got, lenient), errors).max(axis=1)
 

@@ -30,7 +30,7 @@ from numlens._stability.algebra.expression import (
     where,
 )
 from numlens._stability.algebra.polynomial import Polynomial, polynomial, product
-from numlens._stability.faults import FaultKind
+from numlens._stability.faults import RANGE_FAULTS
 from numlens._stability.rules.rule import Rewrite, Setting
 
 _HALF = Fraction(1, 2)
@@ -71,7 +71,7 @@ def in_log_space(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
     long = not operators.isdisjoint(("prod", "cumprod")) or operators.isdisjoint(
         ("exp", "logistic")
     )
-    if long and setting.kind in (FaultKind.OVERFLOW, FaultKind.UNDERFLOW):
+    if long and setting.kind in RANGE_FAULTS:
         for named_too in (True, False):
             summed = _Form(limit, named_too, logarithms=True).plain(expr)
             yield Rewrite(summed, "log-space", "the product is a sum of logarithms")
@@ -219,7 +219,7 @@ class _Form:
     def _added(self, terms: list[Scaled]) -> Scaled:
         if len(terms) < 2:
             return terms[0] if terms else Scaled(ZERO)
-        numbers = [term.mantissa.value or 0 for term in terms]
+        numbers = [term.mantissa.value or Fraction(0) for term in terms]
         if self.named and all(numbers) and (len(terms) == 2 or min(numbers) > 0):
             logs = [t.exponent + call("log", abs(c)) for t, c in zip(terms, numbers, strict=True)]
             logs = sorted((polynomial(part).expression() for part in logs), key=lambda e: e.serial)

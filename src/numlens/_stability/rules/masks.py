@@ -28,7 +28,7 @@ from numlens._stability.algebra.expression import (
     where,
 )
 from numlens._stability.algebra.polynomial import Monomial, polynomial, product
-from numlens._stability.faults import FaultKind
+from numlens._stability.faults import RANGE_FAULTS, FaultKind
 from numlens._stability.rules.rule import Rewrite, Setting
 
 # For each operator that can fail: an operand at which it, and its derivative, are finite.
@@ -100,7 +100,7 @@ def zero_factor(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
     """``w * f(x)`` is 0 where ``w`` is, as for ``x * log(x)`` or a mask that multiplies."""
     if expr.op not in ("mul", "div") or len(polynomial(expr)) != 1:
         return
-    if setting.kind in (FaultKind.OVERFLOW, FaultKind.UNDERFLOW):
+    if setting.kind in RANGE_FAULTS:
         return
     factors, c = polynomial(expr).single()
     for weight, power in factors:
@@ -137,7 +137,7 @@ def _is_mask(expr: Expr) -> bool:
 def zero_slope(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
     """The derivative is 0 at a point where it has no finite value, as at the tip of a norm."""
     op, args = expr.op, expr.args
-    if not setting.differentiated or not _can_fail(expr):
+    if not setting.differentiated or not _can_fail(expr) or setting.kind == FaultKind.MASKED_BRANCH:
         return
     if op in ("sqrt", "cbrt", "pow") and (
         op != "pow" or args[1].value is None or args[1].value > 0

@@ -22,7 +22,7 @@ from numlens._stability.algebra.expression import (
     walk,
     where,
 )
-from numlens._stability.faults import FaultKind
+from numlens._stability.faults import RANGE_FAULTS
 from numlens._stability.rules.rule import Rewrite, Setting
 
 _POWERS = {"sqrt": Fraction(1, 2), "rsqrt": Fraction(-1, 2), "cbrt": Fraction(1, 3)}
@@ -46,7 +46,7 @@ class _Scaled(NamedTuple):
 
 
 def rescale(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
-    if setting.kind not in (FaultKind.OVERFLOW, FaultKind.UNDERFLOW):
+    if setting.kind not in RANGE_FAULTS:
         return
     if expr.op not in ("div", "mul", "pow", "log", "cast", *_POWERS):
         return
@@ -74,7 +74,7 @@ def _scale(size: Expr, floor: bool) -> Expr:
 
 
 def _squared(expr: Expr, axes: Axes | None) -> Iterator[tuple[Expr, Expr]]:
-    """The outermost operands that are squared, each with its size along the axes that are summed."""
+    """The outermost operands that are squared, each with its size along the summed axes."""
     op, args = expr.op, expr.args
     base = None
     if (

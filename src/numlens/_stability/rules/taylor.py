@@ -90,7 +90,7 @@ def _points(expr: Expr, setting: Setting) -> Iterator[_Point]:
     found = 0
     for pivot in filter(is_float, inputs + inner):
         values = setting.failing(pivot)
-        near = [
+        near: list[tuple[float, int]] = [
             (centre, side)
             for centre in (0, 1, -1)
             for side in (1, -1)[: 1 + abs(centre)]
@@ -112,14 +112,13 @@ def _within(
     radius: Fraction,
     precision: Precision,
 ) -> Expr | None:
-    """``expr``, with the series in its place inside the radius; None if that converges too slowly."""
+    """``expr``, with the series in its place inside the radius, if it converges fast enough."""
     # Count in the first small quantity, such as k * x, so that the coefficients are plain numbers.
     small = _distinct(expansion.small)
     unit = next((c for p, c in small if p == 1 and len(c) == 1), Polynomial.of(1))
-    unit *= 1 / abs(unit.single()[1]) if unit.constant else 1
-    if any(p.denominator > 1 for p in series.terms):
-        unit = Polynomial.of(1)
     lowest = next(iter(series.terms))
+    if unit.constant or not all(_divides(unit, p - lowest, c) for p, c in series.terms.items()):
+        unit = Polynomial.of(1)
     terms = {p - lowest: c * unit ** -int(p - lowest) for p, c in series.terms.items()}
     sizes = {
         p: float(sum(map(abs, c.terms.values()))) * float(radius) ** p for p, c in terms.items()
@@ -151,7 +150,16 @@ def _within(
     total = total * near**lowest if lowest >= 0 else total / near**-lowest
     safe = where(inside, far, point.pivot).called("safe")
     formula = substitute(expr, _multiples(expr, point.pivot, safe))
-    return where(inside, total.called("series"), formula.called("formula"))
+    return where(inside, total.called("series" if len(needed) > 2 else None), formula)
+
+
+def _divides(unit: Polynomial, power: Fraction, coefficient: Polynomial) -> bool:
+    """Whether the coefficient holds that power of the unit, so that no division by it is left."""
+    factors = dict(unit.single()[0])
+    rest = coefficient * unit ** -int(power)
+    return power.denominator == 1 and all(
+        p * factors.get(f, 0) >= 0 for m in rest.terms for f, p in m
+    )
 
 
 def _distinct(small: list[tuple[Fraction, Polynomial]]) -> list[tuple[Fraction, Polynomial]]:

@@ -116,7 +116,7 @@ class Loop:
             return new
         going = self._going(state)
         halves = (
-            keep_finished(going, *([p[n] for p in s] for s in (new, state)), np) for n in (0, 1)
+            keep_finished(going, [p[n] for p in new], [p[n] for p in state], np) for n in (0, 1)
         )
         return list(map(Pair, *halves))
 

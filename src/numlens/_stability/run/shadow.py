@@ -1,9 +1,10 @@
 """One operation, computed in a more precise number system."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from numlens._decompiler.evaluate import apply
@@ -12,7 +13,7 @@ from numlens._stability.run.arithmetic import WIDE, Arithmetic, Array
 from numlens._stability.run.moves import MOVES, gather_sources, is_clamped, move, scatter_targets
 from numlens._stability.run.traceable import wide_apply
 
-COMPARISONS = {
+COMPARISONS: dict[str, Callable[..., Array]] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -33,7 +34,7 @@ ACCUMULATIONS = {"cumsum": "add", "cumprod": "mul", "cummax": "max", "cummin": "
 
 def host(value: Any) -> Array:
     """A NumPy array, for all that NumPy can hold: not keys, references or tokens."""
-    if isinstance(value, jax.Array) and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended):
+    if isinstance(value, jax.Array) and not jnp.issubdtype(value.dtype, jax.dtypes.extended):
         return np.asarray(value)
     return value
 

@@ -127,7 +127,9 @@ class Runner:
         return list(jax.lax.while_loop(lambda carry: going(carry).any(), step, args[last:]))
 
 
-def keep_finished(going: Array, new: Sequence[Array], old: Sequence[Array], xp: Any = jnp) -> Any:
+def keep_finished(
+    going: Array, new: Sequence[Array], old: Sequence[Array], xp: Any = jnp
+) -> list[Array]:
     """The next carry of a loop under ``vmap``, where each row stops at a step of its own."""
     if not going.ndim:
         return list(new)

@@ -1,4 +1,4 @@
-"""Whether a slope that a convention has set to zero is defensible for the whole function.
+"""Whether a slope that a rewrite chose at a singular point is right for the whole function.
 
 The slope of ``sqrt(u)`` is infinite at 0. Calling it zero is right if ``u`` stands still there, and
 customary at the tip of a norm. If the whole function's slope is infinite too, it would hide a pole.
@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from numlens._ir import Graph
-from numlens._stability.precision import precision_of
 from numlens._stability.repair.reference import LONG, Reference, Truth, Unavailable
 from numlens._stability.run.arithmetic import EXACT, Array
 from numlens._stability.run.frames import given, work
@@ -20,13 +19,16 @@ from numlens._stability.run.frames import given, work
 _EXACT_WORK = 5000
 
 
-def is_defensible(
+def slope_error(
     original: Graph,
     repaired: Callable[..., list[Array]],
     leaves: Sequence[Any],
     active: Sequence[int],
-) -> bool:
-    """Compare the repaired primal's slopes with differences of the original, where these exist."""
+) -> float:
+    """The relative error of the repaired primal's slopes, against differences of the original.
+
+    It is infinite at a pole, and NaN where differences give no answer, as at a kink.
+    """
     random = np.random.default_rng(0)
     point = [given(leaf, value) for leaf, value in zip(leaves, original.inputs, strict=True)]
     floats = [n for n, atom in enumerate(original.outputs) if atom.type.family == "float"]
@@ -45,16 +47,14 @@ def is_defensible(
     try:
         truth = _truth(original, np.concatenate([w.ravel() for w in weights]), point, directions)
     except Unavailable:
-        return True  # The output names the convention, which is all that can be done.
+        return np.nan
     first = len(truth.numbers) - len(directions)
-    for n, want, pole in zip(ranked, truth.numbers[first:], truth.pole[first:], strict=True):
+    errors = []
+    for n, want in zip(ranked, truth.numbers[first:], strict=True):
         terms = np.asarray(gradients[n], np.float64) * directions[active[n]]
-        tolerance = max(precision_of(point[active[n]].dtype).tolerance, 1e-2)
-        if pole or abs(terms.sum() - want) > tolerance * (
-            np.abs(terms).sum() + 1e-3 * abs(float(value)) + 1e-6
-        ):
-            return False
-    return True
+        scale = np.abs(terms).sum() + 1e-3 * abs(float(value)) + 1e-6
+        errors.append(abs(terms.sum() - want) / scale)
+    return np.inf if truth.pole[first:].any() else float(np.fmax.reduce(errors))
 
 
 def _truth(graph: Graph, weights: Array, point: list[Array], directions: dict[int, Array]) -> Truth:
