@@ -9,6 +9,7 @@ import pytest
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
+import numlens
 from tests.decompiler.checks import assert_differentiates_alike, assert_tidy, normal, round_trip
 
 X, IMAGE, KERNEL = normal(4, 4), normal(2, 6, 5, 2), normal(3, 2, 2, 3)
@@ -81,6 +82,7 @@ CASES = {
     ),
     "sorting": (lambda x, i: (lax.sort((x[0], i), num_keys=1), lax.top_k(x, 2)), X, ROWS),
     "total order": (lambda x: jnp.searchsorted(jnp.array([-0.0, 0.0, jnp.nan]), x * 0), X),
+    "one-item tuples": (lambda x: (jnp.nonzero(x[0], size=2), jnp.gradient(x, axis=(0,))), X),
     "running totals": (lambda x: (lax.cumlogsumexp(x, 1, reverse=True), lax.cummax(x)), X),
     "decompositions": (lambda a: [*lax.linalg.svd(a), *lax.linalg.lu(a), *lax.linalg.eig(a)], X),
     "raw reflectors": (lambda a: tuple(jnp.linalg.qr(a, mode="raw")), X),
@@ -199,3 +201,14 @@ def test_the_users_jit_stays_one_function():
 
     program = round_trip(lambda x, v: (fused(x, x), fused(v, v)), normal(50, 9), normal(70))
     assert program.source.count("@jax.jit\ndef fused(a, b):") == program.source.count("@") == 1
+
+
+def test_the_random_number_setting_travels_with_the_program():
+    def draw(key):
+        return jax.random.normal(key, (3,))
+
+    with jax.threefry_partitionable(False):
+        program, expected = round_trip(draw, KEY), draw(KEY)
+    assert program(KEY).tolist() == expected.tolist() != draw(KEY).tolist()
+    with pytest.raises(numlens.Unsupported, match="Set that outside"):
+        numlens.decompile(jax.threefry_partitionable(False)(draw))(KEY)

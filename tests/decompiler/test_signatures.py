@@ -4,6 +4,7 @@ import collections
 import dataclasses
 from typing import NamedTuple
 
+import equinox
 import flax.core
 import jax
 import jax.numpy as jnp
@@ -163,3 +164,9 @@ def test_a_jitted_function_keeps_its_decorator():
     program = round_trip(shift, {"a": X}, X)
     assert "@jax.jit\ndef shift(params, x):" in program.source
     assert body(program) == 'return params["a"] * x + x'
+
+
+def test_the_gradient_of_an_equinox_model_is_built_like_the_model():
+    model = equinox.nn.MLP(3, 2, 4, 1, key=jax.random.key(0))
+    gradient = equinox.filter_grad(lambda model, x: model(x).sum())
+    assert "jax.tree.structure(model)" in round_trip(gradient, model, X, tolerance=1e-6).source

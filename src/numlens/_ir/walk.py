@@ -69,5 +69,5 @@ def frozen(value: Any, graph_key: Callable[[Graph], Hashable] = id) -> Hashable:
     try:
         hash(value)
     except TypeError:
-        return type(value), id(value)
-    return type(value), value
+        return id(value), None
+    return type(value).__name__, value

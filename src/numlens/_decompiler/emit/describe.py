@@ -89,7 +89,7 @@ _NAMES = {
 }
 _NAMES |= {"add_any": _NAMES["add"], "einsum": _NAMES["dot_general"], "squeeze": _NAMES["reshape"]}
 # With one constant operand, by its place and number. {0} is the other operand.
-_WITH_CONSTANT = {
+_WITH_CONSTANT: dict[str, dict[tuple[int, float] | None, str]] = {
     "add": {(0, 1): "one_plus_{0}", (1, 1): "{0}_plus_one", None: "shifted_{0}"},
     "sub": {(0, 1): "one_minus_{0}", (1, 1): "{0}_minus_one", None: "shifted_{0}"},
     "mul": {(0, 2): "twice_{0}", (0, 0.5): "half_{0}", (1, 0.5): "half_{0}", None: "scaled_{0}"},
@@ -280,7 +280,7 @@ def _result_of_call(
     function = word(graph.name or op.primitive)
     if op.primitive in ("scan", "while"):
         carries = op.params.get("num_carry", len(op.outputs))
-        first = op.params.get("num_consts", op.params.get("body_nconsts"))
+        first = op.params["num_consts" if op.primitive == "scan" else "body_nconsts"]
         if place < carries and (name := graph.inputs[first + place].name):
             return f"final_{name}"
         name = label(inner, {}, _DEEPEST - 1) if inner else "state"

@@ -14,7 +14,11 @@ _GLUE = "\0"  # Stands for a space at which a line may not break.
 
 def docstring(title: str, signature: Signature, notes: Sequence[str]) -> list[str]:
     """The lines, not yet indented."""
-    head = title[0].upper() + title[1:] if " " in title else f"Decompiled from {title}"
+    head = (
+        title[0].upper() + title[1:]
+        if " " in title and not title.startswith("a ")
+        else f"Decompiled from {title}"
+    )
     types = ", ".join(_escaped(item).replace(" ", _GLUE) for item in _traced_with(signature))
     head, paragraphs = _escaped(head), [_escaped(note) for note in notes]
     summary = f'"""{head}, traced with {types}.' if types else f'"""{head}.'

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 from jax import tree_util
 
 from numlens._decompiler.emit.describe import word
@@ -15,8 +16,9 @@ from numlens._decompiler.emit.sizes import sizes_in, unknown_size
 from numlens._decompiler.emit.steps import packed
 from numlens._decompiler.emit.trees import ResultBuilder, key_of
 from numlens._decompiler.read.function import Traced
+from numlens._decompiler.read.live import DRAWING
 from numlens._decompiler.syntax import Code, Slot, call, dotted, named
-from numlens._ir import Atom, Graph, Value
+from numlens._ir import Atom, Graph, Value, all_operations
 
 # With a JAX array on the other side, these operators are JAX's whatever the first side is.
 _BINARY = frozenset(
@@ -60,10 +62,14 @@ class Entry:
             opening += [line for lines in module.definitions for line in ("", *lines, "")]
             module.definitions.clear()
         keywords = list(module.keywords)
-        jit = decorator("jax.jit", static_argnames=keywords or None)
+        decorators = (
+            [call("jax.threefry_partitionable", False)] if _draws_the_old_way(graph) else []
+        )
+        if self._jitted:
+            decorators.append(decorator("jax.jit", static_argnames=keywords or None))
         notes = [*self._traced.notes, *module.notes]
         return [
-            *([f"@{module.text(jit)}"] if self._jitted else []),
+            *(f"@{module.text(code)}" for code in decorators),
             f"def {self.name}({signature.text(keywords)}):",
             *indented([*docstring(self._traced.title, signature, notes), *opening, *body]),
         ]
@@ -119,6 +125,13 @@ def _without_outer_jit(traced: Traced, module: Module) -> tuple[Graph, bool]:
     if plain_jit and op.inputs == graph.inputs and op.outputs == graph.outputs:
         return op.params["graph"], True
     return graph, False
+
+
+def _draws_the_old_way(graph: Graph) -> bool:
+    """Whether the program draws random numbers while the setting that changes them is off."""
+    if jax.threefry_partitionable.value:
+        return False
+    return any(op.primitive in DRAWING for op in all_operations(graph))
 
 
 def _guards(signature: Signature) -> Iterator[str]:

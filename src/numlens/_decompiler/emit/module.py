@@ -24,7 +24,7 @@ from numlens._decompiler.emit.steps import (
 )
 from numlens._decompiler.idioms import Idioms
 from numlens._decompiler.simplify import Simplifier
-from numlens._decompiler.syntax import ARGUMENT, Code, Need, expression, identifier
+from numlens._decompiler.syntax import ARGUMENT, Code, Need, as_array, expression, identifier
 from numlens._ir import Atom, Constant, Graph, Value
 
 _WIDEST_LAMBDA = 52
@@ -144,7 +144,12 @@ class Module:
         key = graph, trimmed, *results
         if key not in self.memo:
             parameters = [Parameter("", value) for value in graph.inputs]
-            function = self.laid_out(graph, _name_of(graph, "inner"), parameters, packed(results))
+            function = self.laid_out(
+                graph,
+                _name_of(graph, "inner"),
+                parameters,
+                packed([as_array(atom) for atom in results]),
+            )
             if trimmed:
                 function.parameters = [p for p in parameters if p.pattern in function.used]
             self.memo[key] = function

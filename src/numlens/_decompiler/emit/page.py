@@ -38,7 +38,7 @@ class Page:
 
 def write_page(traced: Traced, options: Options) -> Page:
     x64 = _has_wide_types(traced.graph)
-    with jax.enable_x64(x64 or jax.config.jax_enable_x64):
+    with jax.enable_x64(x64 or jax.enable_x64.value):
         module = Module(options)
         entry = Entry(module, traced)
         main = entry.lines()

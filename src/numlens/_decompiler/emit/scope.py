@@ -114,7 +114,7 @@ class Scope:
         if self._wholes is None:
             self._wholes = _wholes(self.function.steps)
         whole = self._wholes.get(value)
-        return part_of(whole and label(whole, self.labels), own, value)
+        return part_of(label(whole, self.labels) if whole else None, own, value)
 
     def _parameters(self, parameters: Sequence[Parameter]) -> tuple[list[str], list[str]]:
         names, tuples = [], []

@@ -16,6 +16,7 @@ from numlens._decompiler.read.origins import is_users
 from numlens._decompiler.syntax import (
     Code,
     NoLiteral,
+    as_array,
     attribute,
     call,
     expression,
@@ -63,7 +64,7 @@ class ResultBuilder:
 
     def build(self, structure: Any, leaves: Sequence[Atom]) -> Any:
         if (data := structure.node_data()) is None:
-            return leaves[0]
+            return leaves[0] if leaves[0].type.weak else as_array(leaves[0])
         (kind, extra), children, start = data, [], 0
         keywords, notes = dict(self._module.keywords), list(self._module.notes)
         with suppress(NoLiteral):
@@ -77,9 +78,9 @@ class ResultBuilder:
                 return code
         # What the children asked for is not used after all.
         self._module.keywords, self._module.notes = keywords, notes
-        example = next((c for c, n in self._given() if jax.tree.structure(n) == structure), None)
-        if example:
-            return call("jax.tree.unflatten", call("jax.tree.structure", example), list(leaves))
+        for code, node in self._given():
+            if type(node) is kind and (filling := _filling(node, structure, leaves)) is not None:
+                return call("jax.tree.unflatten", call("jax.tree.structure", code), filling)
         self._module.note(
             f"No source builds a {kind.__name__}, so its jax.tree.structure is a parameter."
         )
@@ -130,6 +131,16 @@ class ResultBuilder:
                     self._examples.append((code, node))
                     pending += filter(None, (_step(code, node, path[0]) for path, _ in pairs))
         return self._examples
+
+
+def _filling(example: Any, structure: Any, leaves: Sequence[Atom]) -> list[Atom | None] | None:
+    """What to put in the leaves of ``example`` to get ``structure``. A gradient may have gaps."""
+    own: Any = jax.tree.structure(example)
+    try:
+        filling = own.flatten_up_to(structure.unflatten(leaves))
+    except (TypeError, ValueError):
+        return None
+    return filling if all(item is None or isinstance(item, Atom) for item in filling) else None
 
 
 def _public_home(kind: type) -> str | None:

@@ -48,7 +48,8 @@ class Retracer:
         )
         try:
             with warnings.catch_warnings(action="error"):
-                return self._simplifier.simplify(read_function(function, types))
+                graph = read_function(lambda *args: _unpackable(function(*args)), types)
+                return self._simplifier.simplify(graph)
         except Exception:  # noqa: BLE001 - a guess that JAX rejects, in whatever way, is just wrong
             return None
 
@@ -107,6 +108,14 @@ class Retracer:
             numbers = self._fingerprints
             self._graph_numbers[graph] = numbers.setdefault(fingerprint(graph), len(numbers))
         return self._graph_numbers[graph]
+
+
+def _unpackable(result: Any) -> Any:
+    """One result must be bare and several flat, as that is how they will be assigned."""
+    parts = result if isinstance(result, (tuple, list)) and len(result) > 1 else [result]
+    if not all(isinstance(part, jax.Array) for part in parts):
+        raise TypeError("the idiom gives its results in another structure")
+    return parts
 
 
 def _meaning(need: Need) -> Any:

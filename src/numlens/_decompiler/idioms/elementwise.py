@@ -95,6 +95,8 @@ class Elementwise:
             return None
         if op.primitive == "ne" and op.inputs[0] is op.inputs[1] and op.inputs[0].type.inexact:
             forms = [lambda op, _: call("jnp.isnan", op.inputs[0])]
+        if op.primitive == "pow" and op.callee == "pow" and not op.inputs[1].type.inexact:
+            return None  # Outside `jit`, `**` multiplies out an integer exponent that it can see.
         sources = [_source(op, atom) for atom in op.inputs]
         signature = (
             op.primitive,

@@ -66,7 +66,7 @@ def _shifts(op: Operation) -> list[Any]:
 # For each static parameter, the values to try besides its default.
 _GUESSES: dict[str, Callable[[Operation], Sequence[Any]]] = {
     "axis": _axes,
-    "shape": lambda op: [op.type.shape],
+    "shape": lambda op: [op.type.shape, None],
     "num_classes": lambda op: op.type.shape[-1:],
     "keepdims": lambda op: [True] if len(op.type.shape) == len(op.inputs[0].type.shape) else [],
     "dtype": lambda op: [op.type.dtype],
@@ -138,10 +138,19 @@ def _parameters(function: str) -> tuple[inspect.Parameter, ...]:
         return ()
 
 
+def _is_static(function: str, parameter: str) -> bool:
+    """A distribution's own parameters are arrays, whatever they are called."""
+    if function.startswith("jax.random."):
+        return parameter in ("axis", "dtype", "shape")
+    return parameter in _GUESSES
+
+
 def _options(function: str, op: Operation) -> Iterator[dict[str, Any]]:
     """Settings of the static parameters, those with the fewest first."""
-    static = [p for p in _parameters(function)[1:] if p.name in _GUESSES]
-    choices = {p.name: [v for v in _GUESSES[p.name](op) if v is not p.default] for p in static}
+    static = [p for p in _parameters(function)[1:] if _is_static(function, p.name)]
+    choices = {
+        p.name: [v for v in _GUESSES[p.name](op) if v is None or v is not p.default] for p in static
+    }
     required = [
         p.name for p in static if p.default is _EMPTY or (p.name == "shape" and op.type.shape)
     ]
@@ -150,7 +159,7 @@ def _options(function: str, op: Operation) -> Iterator[dict[str, Any]]:
         for extra in combinations(optional, count):
             names = [*required, *extra]
             for values in product(*(choices[name] for name in names)):
-                yield dict(zip(names, values, strict=True))
+                yield {name: v for name, v in zip(names, values, strict=True) if v is not None}
 
 
 def _calls(
@@ -159,7 +168,9 @@ def _calls(
     """The operands go to the parameters that are not static, in order. A first may be skipped."""
     parameters = _parameters(function)
     takers = [
-        p for n, p in enumerate(parameters) if not n or p.name not in {*_GUESSES, *_NEVER_OPERANDS}
+        p
+        for n, p in enumerate(parameters)
+        if not n or not (_is_static(function, p.name) or p.name in _NEVER_OPERANDS)
     ]
     layouts = [takers, takers[:1] + takers[2:]] if function == "jnp.clip" else [takers]
     if not parameters or any(p.kind == p.VAR_POSITIONAL for p in parameters):

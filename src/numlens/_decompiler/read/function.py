@@ -134,7 +134,9 @@ def _refill(argument: Argument, given: Any) -> Any:
         return argument.value
     leaves, structure = jax.tree.flatten(argument.value)
     pairs = zip(leaves, argument.traced, strict=True)
-    return structure.unflatten([next(given) if traced else leaf for leaf, traced in pairs])
+    return jax.tree.unflatten(
+        structure, [next(given) if traced else leaf for leaf, traced in pairs]
+    )
 
 
 def _arguments(

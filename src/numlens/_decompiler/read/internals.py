@@ -49,15 +49,22 @@ def scope_names(equation: Any) -> list[str]:
     return [entry.name for entry in reversed(stack)]
 
 
+def context(equation: Any) -> Any:
+    """A context manager that restores the settings under which an equation was traced."""
+    try:
+        return equation.ctx.manager
+    except AttributeError:
+        raise _changed("the settings of an equation") from None
+
+
 def bind(equation: Any, *args: Any) -> list[Any]:
     """Apply an equation's primitive to ``args``, as JAX's own evaluator does."""
     primitive = equation.primitive
     try:
         params = primitive.get_bind_params(equation.params)
-        context = equation.ctx.manager
     except AttributeError:
         raise _changed("a way to evaluate one equation") from None
-    with context:
+    with context(equation):
         results = primitive.bind(*args, **params)
     return list(results) if primitive.multiple_results else [results]
 

@@ -1,7 +1,6 @@
 """Reading a live jaxpr into a graph. JAX's objects are never changed."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -17,6 +16,8 @@ from numlens._decompiler.read.variables import Naming, declared_parameters, name
 from numlens._ir import Atom, Graph, Operation, Type, Value
 
 _JAXPRS = (core.Jaxpr, core.ClosedJaxpr)
+# The primitives whose results depend on the setting jax_threefry_partitionable.
+DRAWING = ("random_bits", "random_split", "random_gamma", "random_poisson")
 _CUSTOM_CALLS = ("custom_jvp_call", "custom_vjp_call")
 # The kinds of parameter that may hold a jaxpr.
 _NESTING = (*_JAXPRS, tuple, list)
@@ -110,6 +111,11 @@ class Reader:
         elif primitive == "scan":
             carries = params["graph"].inputs[params["num_consts"] :][: params["num_carry"]]
             self._naming.pair_cotangents(params["graph"], carries)
+        if primitive in DRAWING:
+            with internals.context(equation):
+                setting = jax.threefry_partitionable.value
+            if setting != jax.threefry_partitionable.value:
+                params["threefry_partitionable"] = setting
         if primitive in _CUSTOM_CALLS:
             params["rule"] = Rule(equation, primitive, params["num_consts"], self.trace)
         origin, callee = self._origins.of(equation.source_info.traceback)
@@ -144,7 +150,9 @@ class Reader:
         """A high-level primitive in terms of ordinary ones. Its derivative is traced apart."""
         types = [abstract(atom.type) for atom in inputs]
         with _context_of([atom.type for atom in inputs]):
-            graph = self.graph(internals.lowered(partial(internals.bind, equation), *types))
+            graph = self.graph(
+                internals.lowered(lambda *args: internals.bind(equation, *args), *types)
+            )
         owner = type(next(iter(equation.params.values()), None))
         graph.name, graph.library = owner.__name__.lower(), owner.__module__.startswith("jax.")
         return graph

@@ -86,7 +86,7 @@ class Rule:
 
     def _vjp(self, types: list[Type], active: Sequence[int]) -> tuple[Graph, ...]:
         results = [type_of(var.aval) for var in self.equation.outvars]
-        structures = []
+        structures: list[Any] = []
 
         def forward(*inputs: Any) -> list[Any]:
             outputs, pull = jax.vjp(self._varying(inputs, active), *(inputs[n] for n in active))

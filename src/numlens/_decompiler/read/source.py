@@ -45,7 +45,7 @@ def _parse(text: str) -> Source:
         elif isinstance(node, ast.AugAssign):
             _record(source, node.target, node)
         elif isinstance(node, ast.FunctionDef):
-            first = min(part.lineno for part in (node, *node.decorator_list))
+            first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             source.parameters[first] = tuple(parameter.arg for parameter in node.args.args)
             source.unpacked[first] = {
                 step.value.id: _names(step.targets[0])

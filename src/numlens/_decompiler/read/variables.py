@@ -97,7 +97,7 @@ class Naming:
                     if source
                     else atom in inputs
                 ):
-                    primal = self._primal(atom, operation.origin, source and source.origin)
+                    primal = self._primal(atom, operation.origin, source.origin if source else None)
                     atom.primal = primal and self.stands_for.get(primal, primal)
 
     def _crossed(self, inner: Origin, other: Origin | None) -> list[Origin]:
@@ -149,7 +149,7 @@ class Naming:
 def _is_telling(name: str | None, producer: Operation) -> bool:
     """Whether a library's name for a value says more than one made from its operands would."""
     moved = producer.primitive in ("reshape", "broadcast_in_dim", "convert_element_type")
-    return not moved and len(name or "") > 2 and name not in _EMPTY_NAMES
+    return not moved and len(stem := (name or "").strip("_")) > 2 and stem not in _EMPTY_NAMES
 
 
 def _pick(targets: Targets, value: Value, producer: Operation) -> str | None:

@@ -130,6 +130,18 @@ def _known_choice(builder: Builder, op: Operation) -> Atom | None:
     return _with_type(builder, chosen, op)
 
 
+def _logical_identity(builder: Builder, op: Operation) -> Atom | None:
+    """``True & x``, ``False | x`` and ``where(x, True, False)`` are ``x``."""
+    if op.type.family != "bool":
+        return None
+    if op.primitive == "select_n":
+        which, *cases = op.inputs
+        plain = len(cases) == 2 and _equals(cases[0], False) and _equals(cases[1], True)
+        return which if plain and which.type[:2] == op.type[:2] else None
+    kept = [atom for atom in op.inputs if not _equals(atom, op.primitive == "and")]
+    return kept[0] if len(kept) == 1 else None
+
+
 def _frozen_maximum(builder: Builder, op: Operation) -> Atom | None:
     """``max(-inf, x)`` differs from ``x`` in nothing but its derivative."""
     layout = made_by(op.inputs[0], "reshape")
@@ -145,6 +157,7 @@ def _frozen_maximum(builder: Builder, op: Operation) -> Atom | None:
 
 
 RULES = (
+    (("and", "or", "select_n"), _logical_identity),
     (("stop_gradient",), _frozen_maximum),
     (("add_any",), _add_any),
     (("convert_element_type",), _convert),

@@ -98,7 +98,7 @@ def _as_reshape(builder: Builder, op: Operation) -> Atom | None:
     return reshaped(builder, op.inputs[0], op.type.shape)
 
 
-def _sum_of_one(builder: Builder, op: Operation) -> Atom | None:
+def _reduction_of_one(builder: Builder, op: Operation) -> Atom | None:
     shape = op.inputs[0].type.shape
     single = all(shape[axis] == 1 for axis in op.params["axes"])
     return _as_reshape(builder, op) if single and op.inputs[0].type.weak == op.type.weak else None
@@ -204,7 +204,7 @@ RULES = (
     (("dynamic_slice",), _static_slice),
     (("iota",), _iota),
     (("pad",), _pad),
-    (("reduce_sum",), _sum_of_one),
+    (("reduce_sum", "reduce_and", "reduce_or"), _reduction_of_one),
     (("reshape",), _reshape),
     (("slice",), _slice),
     (("squeeze",), _as_reshape),

@@ -92,8 +92,8 @@ class Simplifier:
         if builder.backward:
             sharing = tuple([operands.index(atom) for atom in operands])
             params["graph"] = self.simplify(operation.params["graph"], sharing)
-        results = builder.add_all(primitive, operands, types, params, operation.effectful)
-        return forwarded(builder, params["graph"], operands, results)
+        given = builder.add_all(primitive, operands, types, params, operation.effectful)
+        return forwarded(builder, params["graph"], operands, given)
 
     def _nested(self, value: Any) -> Any:
         if isinstance(value, Graph):

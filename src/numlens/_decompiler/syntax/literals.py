@@ -124,9 +124,8 @@ def _rarer(value: Any) -> Code:
         return _record(kind, fields)
     if kind is jax.lax.Tolerance:
         return _record(kind, {key: getattr(value, key) for key in ("atol", "rtol", "ulps")})
-    for python in (int, float, complex):
-        if isinstance(value, python):
-            return number(python(value))
+    if isinstance(value, (int, float, complex)):  # A subclass, such as JAX's typed literals.
+        return number(np.asarray(value).item())
     raise NoLiteral(f"a {kind.__name__}")
 
 

@@ -69,7 +69,7 @@ def _jit(
     compiler_options_kvs: Any = (),
     in_shardings: Any = (),
     out_shardings: Any = (),
-) -> Code:
+) -> Code | Step:
     options = {
         "in_shardings": placements(module, in_shardings),
         "out_shardings": placements(module, out_shardings),

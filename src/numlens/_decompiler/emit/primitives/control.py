@@ -62,8 +62,8 @@ def _choice(
         return call("lax.platform_dependent", *args, **cases)
     test = made_by(which, "convert_element_type")
     if len(branches) == 2 and test and test.inputs[0].type.family == "bool":
-        cases = {"if_true": branches[1], "if_false": branches[0]}
-        return call("lax.cond", test.inputs[0], *map(branch, cases.values(), cases), *args)
+        either = branch(branches[1], "if_true"), branch(branches[0], "if_false")
+        return call("lax.cond", test.inputs[0], *either, *args)
     if clamp := made_by(which, "clamp"):
         low, inner, high = clamp.inputs
         which = inner if (_number(low), _number(high)) == (0, len(branches) - 1) else which

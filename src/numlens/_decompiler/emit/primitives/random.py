@@ -52,16 +52,11 @@ def _mapped(op: Operation, function: str, rank: int, *operands: Any, **params: A
 
 
 def _impl(impl: str) -> str | None:
-    return None if impl == _DEFAULT_IMPL == jax.config.jax_default_prng_impl else impl
+    return None if impl == _DEFAULT_IMPL == jax.config.values["jax_default_prng_impl"] else impl
 
 
 def _spread(atom: Atom, shape: tuple[Any, ...]) -> Any:
     return atom if atom.type.shape == shape else call("jnp.broadcast_to", atom, shape)
-
-
-def _note_setting(module: Module) -> None:
-    if not jax.config.jax_threefry_partitionable:
-        module.note("Traced with jax_threefry_partitionable off. Turning it on changes the draws.")
 
 
 @spells("random_seed")
@@ -76,7 +71,6 @@ def _wrap(module: Module, op: Operation, impl: str) -> Code:
 
 @spells("random_split")
 def _split(module: Module, op: Operation, shape: tuple[Any, ...]) -> Code:
-    _note_setting(module)
     (key,), count = op.inputs, shape[0] if len(shape) == 1 else shape
     if not key.type.shape:
         return call("jax.random.split", key, *([] if count == 2 else [count]))
@@ -95,7 +89,6 @@ def _fold_in(module: Module, op: Operation) -> Code:
 def _bits(
     module: Module, op: Operation, bit_width: int, shape: tuple[Any, ...], num_streams: int = 1
 ) -> Spelt:
-    _note_setting(module)
     (key,) = op.inputs
     rank = len(key.type.shape)
     if num_streams == 1:

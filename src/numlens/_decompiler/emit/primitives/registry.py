@@ -44,6 +44,8 @@ def refusal(op: Operation, reason: str) -> Unsupported:
 
 
 def unknown_parameter(op: Operation, name: str) -> Unsupported:
+    if name == "threefry_partitionable":
+        return refusal(op, f"the function itself changes jax_{name}. Set that outside it.")
     return refusal(op, f"numlens does not know its parameter `{name}`. Upgrade numlens.")
 
 
