@@ -35,7 +35,7 @@ def seconds(job):
 
 
 def main():
-    model = Transformer(int(sys.argv[1]) if sys.argv[1:] else 7)
+    model = Transformer(int(sys.argv[1]) if sys.argv[1:] else 9)
     x = jax.random.normal(jax.random.key(0), (4, 32, 64))
     params = model.init(jax.random.key(1), x)
     gradient = jax.grad(model.apply)

@@ -154,5 +154,6 @@ def _card(fault: Fault) -> str:
         f"{_html(fault.message)}</b></div>"
         f'<div style="opacity:.7">{_html(place(fault.path, fault.line))}</div>'
         f"{code if fault.source else ''}"
-        f'<div style="display:grid;grid-template-columns:auto 1fr;gap:.15em .8em">{rows}</div></div>'
+        f'<div style="display:grid;grid-template-columns:auto 1fr;gap:.15em .8em">'
+        f"{rows}</div></div>"
     )
