@@ -68,6 +68,7 @@ RARE = {
     "layout": jax.jit(lambda x: with_layout_constraint(x + 1, Layout((0, 1)))),
     "sink": jax.jit(lambda x: (lax.dce_sink(jnp.sin(x)), x + 1)),
     "scaled_dot": lambda x: lax.scaled_dot(x.astype(jnp.bfloat16), x.T.astype(jnp.bfloat16)),
+    "ragged_dot": lambda x: lax.ragged_dot(x.T, jnp.stack([x, -x]), jnp.array([12, 20])),
     "remat_opt": rematerialised_rule,
 }
 

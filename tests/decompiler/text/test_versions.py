@@ -150,6 +150,7 @@ CURRENT = {
     "batched searchsorted": lambda x: jax.vmap(jnp.searchsorted, (1, None))(
         jnp.sort(jnp.outer(x, x), 0), x
     ),
+    "custom_vmap": jax.custom_batching.sequential_vmap(jnp.sin),
     "platforms": lambda x: lax.platform_dependent(x, cpu=jnp.sin, default=jnp.cos),
 }
 
@@ -168,10 +169,23 @@ def test_decoration(setting):
     assert_same(CURRENT["loops"](X), numlens.decompile_jaxpr(text)(X))
 
 
+def test_the_cure_for_an_ambiguous_blank():
+    several = jax.jit(lambda x: (jnp.exp(x), jnp.sin(jnp.exp(x)), jnp.tanh(x)))
+    gradient = jax.grad(lambda x: several(x)[1].sum())
+    text = jax.make_jaxpr(gradient)(X).pretty_print(custom_pp_eqn_rules=False)
+    assert_same(gradient(X), numlens.decompile_jaxpr(text)(X), tolerance=1e-6)
+
+
 def test_name_stacks_mark_the_backward_pass():
     jaxpr = jax.make_jaxpr(CURRENT["gradient"])(X)
     text = jaxpr.pretty_print(source_info=True, name_stack=True)
     assert "# Backward pass" in numlens.decompile_jaxpr(text).source
+
+
+def test_the_tangent_of_an_integer():
+    text = str(jax.make_jaxpr(jax.grad(lambda x, i: x[i], (0, 1), allow_int=True))(X, 1))
+    by_x, by_index = numlens.decompile_jaxpr(text)(X, 1)
+    assert by_x.tolist() == [0, 1, 0, 0] and by_index.dtype == jax.dtypes.float0
 
 
 def test_symbolic_shapes():

@@ -1,5 +1,6 @@
 """Operands, constants and parameters as expressions."""
 
+import dataclasses
 import enum
 from collections.abc import Iterable
 from typing import Any
@@ -122,6 +123,10 @@ def _rarer(value: Any) -> Code:
         defaults = getattr(value, "_field_defaults", {})
         fields = {k: v for k, v in zip(value._fields, value, strict=True) if defaults.get(k) != v}
         return _record(kind, fields)
+    if kind is jax.lax.RaggedDotDimensionNumbers:
+        return _record(
+            kind, {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        )
     if kind is jax.lax.Tolerance:
         return _record(kind, {key: getattr(value, key) for key in ("atol", "rtol", "ulps")})
     if isinstance(value, (int, float, complex)):  # A subclass, such as JAX's typed literals.

@@ -20,8 +20,10 @@ _IMPLIED: dict[str, dict[str, Any]] = {
     "remat2": {"differentiated": False, "prevent_cse": True},
 }
 _JIT_LEFTOVERS = "backend device in_positional_semantics out_positional_semantics"
-# Parameters that no longer exist, or that the types repeat.
+# Parameters that no longer exist, that the types repeat, or that no spelling needs.
 _OBSOLETE = {
+    "composite": "attributes",
+    "custom_vmap_call": "rule in_tree out_tree",
     "io_callback": "result_avals",
     "pjit": _JIT_LEFTOVERS,
     "pure_callback": "result_avals vectorized",
@@ -53,7 +55,7 @@ def modernise(draft: Draft) -> None:
             draft.losses.add(_DISPENSABLE[key])
         elif key in ("sharding", "out_sharding") and primitive != "sharding_constraint":
             draft.drop(key)  # It goes with the shardings in the types.
-    if primitive.startswith(("custom_jvp_call", "custom_vjp_call")):
+    if primitive.startswith(("custom_jvp_call", "custom_vjp_call", "linear_call")):
         draft.losses.add("rules")
     elif primitive in _RANDOM and str(draft.inputs[0].type.dtype) == "key<fry>":
         draft.losses.add("random")

@@ -78,7 +78,7 @@ class Structure:
 
 def _held(parameter: Parameter, hoisted: dict[str, Lambda]) -> list[Lambda | None] | None:
     """The jaxprs in a parameter, or None if it is not a kind that holds them."""
-    if not parameter.key.endswith(("jaxpr", "jaxprs", "branches")):
+    if not parameter.key.endswith(("jaxpr", "jaxprs", "branches", "call", "callee")):
         return None
     if parameter.text in hoisted:
         return [hoisted[parameter.text]]

@@ -102,6 +102,8 @@ def number(text: str) -> bool | int | float | complex:
 
 def literal(text: str, type_: Type) -> Constant:
     """The constant that ``text`` spells. One that the type cannot hold is refused."""
+    if type_.dtype == jax.dtypes.float0 and "b''" in text:
+        return Constant(type_, np.zeros(type_.shape, type_.dtype))
     value = number(text)
     if type_.shape or type_.kind != "array" or not holds(type_, value):
         raise Malformed(f"{text[:40]} is not a value of type {type_}.")
