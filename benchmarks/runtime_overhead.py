@@ -1,7 +1,7 @@
 """How much ``trace`` and ``replay`` slow one training step of nequip, against the plain step.
 
     pip install nequip==0.19.1
-    python benchmarks/runtime_overhead.py [--cells 4] [--rounds 9]
+    python benchmarks/runtime_overhead.py [--cells 4] [--rounds 9] [--threads 1 --cpu-time]
 
 The step trains a two-layer model on energies and forces, so it has two backward passes. The batch
 is two frames of rock salt, with 8 * cells**3 atoms each. Exits 1 if a ratio is over its limit.
@@ -73,13 +73,13 @@ def recording():
         recorder.end()
 
 
-def seconds(step, watch):
+def seconds(step, watch, clock):
     """The time of a step in the middle of a run, when each line has been seen before."""
     with watch():
         step()
-        start = time.perf_counter()
+        start = clock()
         step()
-        return time.perf_counter() - start
+        return clock() - start
 
 
 def main():
@@ -87,12 +87,14 @@ def main():
     parser.add_argument("--cells", type=int, default=4)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
     options = parser.parse_args()
+    clock = time.process_time if options.cpu_time else time.perf_counter
     torch.set_num_threads(options.threads)
     step = training_step(options.cells)
     watches = {"plain": nullcontext, "traced": numlens.trace, "recorded": recording}
     # Taking turns spreads the machine's other load over all three.
-    rounds = [[seconds(step, w) for w in watches.values()] for _ in range(options.rounds)]
+    rounds = [[seconds(step, w, clock) for w in watches.values()] for _ in range(options.rounds)]
     times = dict(zip(watches, map(statistics.median, zip(*rounds, strict=True)), strict=True))
     print(f"plain     {times['plain'] * 1000:7.1f} ms")
     ratios = {name: times[name] / times["plain"] for name in LIMITS}
