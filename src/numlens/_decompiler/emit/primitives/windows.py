@@ -171,7 +171,8 @@ def _scatter_to_extremes(
     _, chosen = jax.lax.reduce_window(
         (padded, places), start, earlier_maximum, window_dimensions, window_strides
     )
-    totals = jnp.zeros(padded.size, source.dtype).at[chosen].add(source).reshape(padded.shape)
+    at = jnp.zeros(padded.size, source.dtype).at[chosen]
+    totals = (at.max(source) if source.dtype == bool else at.add(source)).reshape(padded.shape)
     return totals[
         tuple(slice(low, low + n) for (low, _), n in zip(padding, operand.shape, strict=True))
     ]
