@@ -25,6 +25,8 @@ _TRANSFORMS = {
     "jacfwd.<locals>.jacfun": ("jacobian", "Jacobian"),
     "jacrev.<locals>.jacfun": ("jacobian", "Jacobian"),
     "vmap.<locals>.vmap_f": ("batched", "batched form"),
+    "_vmap.<locals>.vmap_f": ("batched", "batched form"),
+    "grad.<locals>.grad_f_aux": ("grad", "gradient"),
 }
 _NUMBERS = (bool, int, float, complex, np.generic)
 
