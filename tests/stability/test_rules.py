@@ -76,6 +76,7 @@ EXAMPLES = {
         (lambda x: jnp.sin(x) ** 2 - 1, 0.4),
         (lambda x: jnp.cosh(x) ** 2 - 1, 0.4),
         (lambda v, w: (v + w).sum() - v.sum(), V, W),
+        (lambda m: jnp.prod(1 + m, axis=1) - 1, M),
     ],
     cancellation.cancel_factors: [(lambda x, y: (x - y) * (x + y) / (y - x), 0.4, 0.3)],
     cancellation.centre: [(lambda v, w: (v * w).sum() - v.sum() * w.sum() / 3, V, W)],

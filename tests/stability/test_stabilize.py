@@ -106,8 +106,25 @@ CASES = [
     case(
         "float16", "float32", lambda m, a, b: m.sqrt(a * b), (300, 400), (6e4, 6e4), dtype="float16"
     ),
-    case("bfloat16", "log-space", lambda m, x: m.log(1 + m.exp(x)), 100, 0, dtype="bfloat16"),
-    case("float64", "expm1", lambda m, x: 3 * (m.exp(x) - 1), 1e-12, -1e-200, 2, dtype="float64"),
+    case(
+        "bfloat16",
+        "log-space",
+        lambda m, x: m.log(1 + m.exp(x)),
+        100,
+        0,
+        dtype="bfloat16",
+        marks=slow,
+    ),
+    case(
+        "float64",
+        "expm1",
+        lambda m, x: 3 * (m.exp(x) - 1),
+        1e-12,
+        -1e-200,
+        2,
+        dtype="float64",
+        marks=slow,
+    ),
     case(
         "logcosh",
         "log-space",
@@ -319,6 +336,12 @@ def test_repeated_eigenvalues():
 
 
 @slow
+def test_logarithm_of_a_determinant():
+    program = numlens.stabilize(lambda a: jnp.log(jnp.linalg.det(a)))(1e-12 * jnp.eye(4))
+    np.testing.assert_allclose(program(1e12 * jnp.eye(4)), 4 * np.log(1e12), 1e-6)
+
+
+@slow
 def test_large_arrays():
     x = np.random.default_rng(0).normal(size=(64, 300)).astype(np.float32)
     x[7, 5] = 200
@@ -329,7 +352,7 @@ def test_large_arrays():
 REFUSED = {
     "pole": (lambda x: jnp.sin(x) / x**2, 0.0, "division-by-zero"),
     "infinite slope": (grad(jnp.sqrt), 0.0, "singular-derivative"),
-    "slowly infinite slope": (grad(lambda p: p * jnp.log(p)), 0.0, "division-by-zero"),
+    "slowly infinite slope": (grad(lambda p: p * jnp.log(p)), 0.0, "singular-derivative"),
     "no limit": (lambda x: x / jnp.linalg.norm(x), jnp.zeros(2), "division-by-zero"),
     "too large": (jnp.exp, 100.0, "overflow"),
     "nan input": (softplus, jnp.nan, "input"),

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from numlens._decompiler import Program
 from numlens._decompiler.emit.options import Options
 from numlens._decompiler.emit.page import Page, write_page
 from numlens._errors import NoStableForm, NumlensError
@@ -19,9 +20,10 @@ from numlens._stability.explain import examiner_of
 from numlens._stability.faults import Fault, FaultKind
 from numlens._stability.repair.rounds import Rounds, badness
 from numlens._stability.repair.subject import Call, Subject
-from numlens._stability.run.frames import undisturbed
+from numlens._stability.run.frames import undisturbed, work
 from numlens._stability.stable_program import StableProgram
 
+_COMPILED_WORK = 200_000  # A larger program would take long to compile, only to be checked.
 _WHY_NOT = {
     FaultKind.INPUT: "No rewrite can mend an input",
     FaultKind.OUT_OF_BOUNDS: "No rewrite can mend an index",
@@ -83,9 +85,16 @@ def _program(subject: Subject, rounds: Rounds) -> StableProgram:
     notes = [f"Repaired{_at(repair.fault)}: {repair.description}." for repair in repairs]
     notes += [f"Not repaired{_at(fault)}: {fault.message}." for fault in remaining]
     page = _page(subject, rounds.flat.closed(), list(dict.fromkeys(notes)))
-    program = StableProgram(page, repairs, remaining, [change.sweep for change in rounds.changes])
-    _confirm(program, subject.call, rounds.diagnosis)
-    return program
+    if not _holds(Program(page), subject.call, rounds.diagnosis, np.inf):
+        raise NumlensError(
+            f"the repaired source of {page.name} is not finite where its graph is. "
+            "This is a fault in numlens; please report it."
+        )
+    small = not page.static and work(subject.whole.graph) <= _COMPILED_WORK
+    if small and not _holds(jax.jit(Program(page)), subject.call, rounds.diagnosis, 0.1):
+        notes.append("Under jax.jit, XLA rearranges this source, and its result changes.")
+        page = _page(subject, rounds.flat.closed(), list(dict.fromkeys(notes)))
+    return StableProgram(page, repairs, remaining, [change.sweep for change in rounds.changes])
 
 
 def _at(fault: Fault) -> str:
@@ -121,12 +130,14 @@ def _with_jax(source: str) -> str:
     return f"{source[: first.start()]}import jax\n{source[first.start() :]}"
 
 
-def _confirm(program: StableProgram, call: Call, diagnosis: Diagnosis) -> None:
-    """Run the written source itself, which must be as finite as the graph that it came from."""
-    results = jax.tree.leaves(program(*call.args, **call.kwargs))
+def _holds(function: Callable[..., Any], call: Call, diagnosis: Diagnosis, slack: float) -> bool:
+    """Whether the source is finite, and within ``slack``, wherever its graph is right."""
+    arrays = jax.tree.leaves(function(*call.args, **call.kwargs))
     for result in diagnosis.symptoms.results:
-        if not np.isfinite(np.ravel(results[result.number])[np.isfinite(result.got)]).all():
-            raise NumlensError(
-                f"the repaired source of {program.name} is not finite where its graph is. "
-                "This is a fault in numlens; please report it."
-            )
+        got = np.ravel(arrays[result.number])
+        got = np.abs(got) if np.iscomplexobj(got) else got.astype(np.float64)
+        sound = np.isfinite(result.got) & ~result.inaccurate
+        allowed = slack * (np.abs(result.got) + result.scale) + result.precision.floor
+        if not (np.isfinite(got) & ~(np.abs(got - result.got) > allowed))[sound].all():
+            return False
+    return True

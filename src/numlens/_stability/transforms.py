@@ -18,6 +18,7 @@ _NAMES = {
     "jacfwd.<locals>.jacfun": "jacfwd",
     "jacrev.<locals>.jacfun": "jacrev",
     "vmap.<locals>.vmap_f": "vmap",
+    "_vmap.<locals>.vmap_f": "vmap",
 }
 _DEFAULTS = {"argnums": 0, "has_aux": False, "allow_int": False, "in_axes": 0, "out_axes": 0}
 

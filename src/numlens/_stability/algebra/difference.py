@@ -160,6 +160,11 @@ def _against_number(factors: Monomial, target: Fraction) -> Expr | None:
         return _powers(factor, b ** Fraction(1, power), number(power)) if target > 0 else None
     if (op, target) in _TAILS:
         return _TAILS[op, target](factor.args[0])
+    if op == "prod" and target == 1:
+        return call("expm1", along("sum", logarithm(factor.args[0]), factor.param))
+    if op == "reshape":
+        inner = _against_number(((factor.args[0], 1),), target)
+        return inner and factor.on(inner)
     if op == "pow" and target == 1:
         return call("expm1", factor.args[1] * logarithm(factor.args[0]))
     if op in ("sqrt", "cbrt") and target > 0:

@@ -42,6 +42,11 @@ _ALONG_AXES: dict[str, Callable[..., Array]] = {
     **{name: getattr(jax.nn, name) for name in ("logsumexp", "softmax", "log_softmax")},
     "cumlogsumexp": lambda x, axis: lax.cumlogsumexp(x, axis % x.ndim),
 }
+_DETERMINANTS: dict[str, Callable[..., Array]] = {
+    "det": jnp.linalg.det,
+    "det_sign": lambda a: jnp.linalg.slogdet(a)[0],
+    "log_det": lambda a: jnp.linalg.slogdet(a)[1],
+}
 
 
 def evaluate(root: Expr, known: Mapping[Expr, Array]) -> Array:
@@ -97,6 +102,8 @@ def _apply(expr: Expr, args: Sequence[Array]) -> Array:
         return jnp.asarray(args[0]).astype(param)
     if op == "reshape":
         return fit(args[0], param[0]).reshape(param[1])
+    if op in _DETERMINANTS:
+        return _DETERMINANTS[op](fit(args[0], param))
     if op in _ALONG_AXES:
         return _along(op, fit(args[0], param.shape), param)
     args = [fit(arg, atom.type.shape) for arg, atom in zip(args, param.inputs, strict=True)]

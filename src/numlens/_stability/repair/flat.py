@@ -11,6 +11,7 @@ from typing import Any
 
 from numlens._decompiler.simplify.dead_code import live_operations
 from numlens._ir import Atom, Graph, Operation, Origin, Value, subgraphs
+from numlens._stability.repair.lifting import is_determinant
 
 _OPENED = ("jit", "closed_call", "remat2")
 _NESTING = ("scan", "while", "cond")
@@ -135,7 +136,7 @@ class Flat:
 
 
 def _is_opened(operation: Operation) -> bool:
-    if operation.effectful:
+    if operation.effectful or is_determinant(operation):
         return False
     graph: Any = operation.params.get("graph")
     softmax = (

@@ -49,6 +49,8 @@ def operator_of(operation: Operation) -> str | None:
         for a in atoms
     ):
         return None
+    if is_determinant(operation):
+        return "det"
     if name == "custom_jvp_call":
         return (
             params["graph"].name
@@ -63,11 +65,16 @@ def operator_of(operation: Operation) -> str | None:
     return name if known else None
 
 
+def is_determinant(operation: Operation) -> bool:
+    graph = operation.params.get("graph")
+    return graph is not None and graph.library and graph.name in ("det", "_det")
+
+
 def is_elementwise(operation: Operation) -> bool:
     name = operator_of(operation)
     if name in _RESHAPES:
         return stripped(_aligned(operation)) == stripped(operation.inputs[0].type.shape)
-    return name is not None and name not in (*_ALONG, *_MOVES, "dot_general")
+    return name is not None and name not in (*_ALONG, *_MOVES, "dot_general", "det")
 
 
 def is_layout(operation: Operation) -> bool:
@@ -157,6 +164,8 @@ def _lift(operation: Operation, args: list[Expr]) -> Expr:
         long = tuple(axis - rank for axis in sorted(axes) if before.shape[axis] > 1)
         total = along(_ALONG[name], x, Axes(long, stripped(before.shape))) if long else x
         return reshape(total, kept, operation.type.shape)
+    if name == "det":
+        return node("det", x, param=before.shape, shape=operation.type.shape)
     if name in _RESHAPES:
         return reshape(x, before.shape, _aligned(operation))
     if name in _MOVES or name == "dot_general":

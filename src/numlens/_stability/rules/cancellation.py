@@ -79,7 +79,9 @@ def subtract_exactly(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
     cancels = node("lt", absolute(expr), _HALF * absolute(expr.args[0]))
     for option in dict.fromkeys(options):
         new = [part for part in walk(option) if part.op == "log1p" and part not in walk(expr)]
-        if new:  # A power of a negative number has a value, but no logarithm.
+        if (
+            new and new[0].shape == expr.shape
+        ):  # A power of a negative number has a value, but no logarithm.
             positive = node("gt", new[0].args[0], number(-_HALF))
             yield Rewrite(option, *_means(expr, option), when=positive)
         yield Rewrite(option, *_means(expr, option), when=cancels)

@@ -37,10 +37,24 @@ _HALF = Fraction(1, 2)
 _ROOTS = {"sqrt": _HALF, "rsqrt": -_HALF, "cbrt": Fraction(1, 3)}
 _ENDS = frozenset({"log", "log1p", "log2", "div", "mul", "pow", "add", "sub", "neg", *_ROOTS})
 _SOURCES = frozenset(
-    {"softplus", "exp", "exp2", "expm1", "sinh", "cosh", "logistic", "softmax", "tanh", "pow"}
+    {
+        "softplus",
+        "det",
+        "exp",
+        "exp2",
+        "expm1",
+        "sinh",
+        "cosh",
+        "logistic",
+        "softmax",
+        "tanh",
+        "pow",
+    }
 )
 _UNHELPFUL = ("expm1", "where", "sinh")
+_DETERMINANT = ("det_sign", "log_det")
 _NAMED = {
+    "log_det": "jnp.linalg.slogdet",
     "log_softmax": "jax.nn.log_softmax",
     "softmax": "jax.nn.softmax",
     "logsumexp": "jax.nn.logsumexp",
@@ -166,6 +180,9 @@ class _Form:
             [x] = u.args
             tail = node("lt", x, number(-40))
             return Scaled(where(tail, x, call("log", call("softplus", where(tail, 0, x)))))
+        if op == "det":
+            halves = (node(half, u, param=expr.param, shape=expr.shape) for half in _DETERMINANT)
+            return Scaled(*halves)
         if op == "softmax":
             return Scaled(ONE, along("log_softmax", u, expr.param))
         if op == "expm1":
@@ -279,7 +296,7 @@ def _is_sign(expr: Expr) -> bool:
     """Whether it is a product of signs. Under a logarithm or a root, that can only be 1."""
     if expr.op in ("mul", "div", "prod", "cumprod", "reshape", "cast"):
         return all(map(_is_sign, expr.args))
-    return expr is ONE or expr.op == "sign"
+    return expr is ONE or expr.op in ("sign", "det_sign")
 
 
 def _folded(exponent: Expr) -> Expr:

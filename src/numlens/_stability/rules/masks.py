@@ -5,6 +5,7 @@ A second ``where``, on the branch's operand, drops that NaN.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -16,8 +17,6 @@ from numlens._stability.algebra.expression import (
     Expr,
     absolute,
     along,
-    call,
-    is_constant_along,
     is_float,
     negated,
     node,
@@ -171,26 +170,35 @@ def quarantine(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
 
 def empty_softmax(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
     """A softmax gives zero weights to a row in which everything is masked."""
-    if expr.op != "div" or setting.kind not in (FaultKind.DOMAIN, FaultKind.DIVISION_BY_ZERO):
+    if setting.kind not in (FaultKind.DOMAIN, FaultKind.DIVISION_BY_ZERO, FaultKind.MASKED_BRANCH):
         return
-    weights, total = expr.args
+    if expr.op not in ("div", "exp"):
+        return
+    propose = partial(
+        Rewrite,
+        rule="empty-softmax",
+        reason="a row in which everything is masked gets zero weights",
+        convention="value",
+    )
+    weights, total = expr.args[0], expr.args[-1]
     while total.op in ("cast", "reshape"):
         total = total.args[0]
-    if total.op != "sum" or weights not in walk(total):
+    if expr.op == "div" and (total.op != "sum" or all(part.op != "exp" for part in walk(total))):
         return
-    reason = "a row in which everything is masked gets zero weights"
-    if weights.op == "exp":
-        shifted = weights.args[0]
-        logits = (
-            shifted.args[0]
-            if shifted.op == "sub" and is_constant_along(shifted.args[1], total.param)
-            else shifted
-        )
+    if expr.op == "div" and weights.op == "exp" and weights is total.args[0]:
+        logits = weights.args[0].args[0] if _is_shifted(weights.args[0]) else weights.args[0]
         empty = node("eq", along("amax", logits, total.param), number(-inf)).called("empty")
-        stable = where(empty, 0, along("softmax", where(empty, 0, logits), total.param))
-        yield Rewrite(stable, "empty-softmax", reason, convention="value")
-    elif any(part.op == "exp" for part in walk(weights)):
-        safe = where(call("eq", expr.args[1], ZERO), 1, expr.args[1])
-        yield Rewrite(
-            substitute(expr, {expr.args[1]: safe}), "empty-softmax", reason, convention="value"
-        )
+        yield propose(where(empty, 0, along("softmax", where(empty, 0, logits), total.param)))
+        return
+    # Spelt in any other way: do not shift by -inf, and do not divide by the sum of no weights.
+    shifts = [e.args[0].args[1] for e in walk(expr) if e.op == "exp" and _is_shifted(e.args[0])]
+    safe = substitute(expr, {m: where(node("eq", m, number(-inf)), 0, m) for m in shifts})
+    if expr.op == "div":
+        safe = safe.args[0] / where(node("eq", safe.args[1], ZERO), 1, safe.args[1])
+    yield propose(safe)
+
+
+def _is_shifted(logits: Expr) -> bool:
+    if logits.op != "sub" or logits.args[1].op == "number":
+        return False
+    return logits.args[1].shape != logits.shape
