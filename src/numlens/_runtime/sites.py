@@ -78,6 +78,8 @@ class _Owner(Enum):
     USER = auto()
 
 
+_OWNERS = tuple(_Owner)
+
 NOWHERE = Site("<unknown>", 1, 1, 1, 1)
 
 
@@ -97,26 +99,46 @@ class Locator:
         sites: list[Site] = []
         via: CodeType | None = None
         errand: Errand | None = None
+        # This loop runs for most operations, and looking up an enum's member is slow.
+        torch, _, launcher, library, user = _OWNERS
+        owners, root = self._owners, self._root
         while frame is not None:
             code = frame.f_code
-            owner = self._owners.get(code.co_filename) or self._owner(code.co_filename)
-            if owner is _Owner.TORCH:
+            if (owner := owners.get(code.co_filename)) is None:
+                owner = self._owner(code.co_filename)
+            if owner is torch:
                 if not sites:
                     via = via or code
                     if errand is None and code.co_name in _ERRAND_NAMES:
                         errand = _ERRANDS.get((os.path.basename(code.co_filename), code.co_name))
-            elif owner is _Owner.LAUNCHER:
+            elif owner is launcher:
                 break
-            elif owner is not _Owner.NOBODY and not _is_generated(frame):
-                if len(sites) < 2 or owner is _Owner.USER:
-                    sites.append(self._site_of(code, frame.f_lasti))
-                if len(sites) >= 2 and owner is _Owner.USER:
+            elif owner is library and len(sites) < 2:
+                sites.append(self._site_of(code, frame.f_lasti))
+            elif owner is user and not _is_generated(frame):
+                sites.append(self._site_of(code, frame.f_lasti))
+                if len(sites) >= 2:
                     break
-            frame = None if frame is self._root else frame.f_back
+            frame = None if frame is root else frame.f_back
         site, *callers = sites or [NOWHERE]
         if errand is None and via is not None and via.co_filename.endswith("dataloader.py"):
             errand = Errand.LOADER
         return Stack(site, tuple(callers), via.co_name if via else "", errand)
+
+    def in_engine(self, frame: FrameType | None) -> bool:
+        """Whether the errand is ``BACKWARD``: quicker than ``stack``, which goes much further."""
+        torch, nobody, *_ = _OWNERS
+        while frame is not None:
+            code = frame.f_code
+            owner = self._owners.get(code.co_filename) or self._owner(code.co_filename)
+            if owner is not nobody and owner is not torch:
+                return False
+            if owner is torch and code.co_name in _ERRAND_NAMES:
+                errand = _ERRANDS.get((os.path.basename(code.co_filename), code.co_name))
+                if errand is not None:
+                    return errand is Errand.BACKWARD
+            frame = frame.f_back
+        return False
 
     def text(self, site: Site) -> str:
         """The source of the expression at a site that was found here."""

@@ -27,6 +27,7 @@ class Charges:
     def __init__(self, watcher: Watcher) -> None:
         self._locator = watcher.locator
         self._suspects: dict[Operator, tuple[Suspect, ...]] = {}
+        self._known: dict[tuple[object, ...], list[Charge]] = {}
         self._unfused: set[Site] = set()
 
     def of(self, call: Call) -> list[Charge]:
@@ -35,7 +36,14 @@ class Charges:
             candidates = self._suspects[operator] = suspects.suspects_of(operator)
         if not candidates:
             return self._of_attention(call) if "softmax" in operator.name else []
-        origin = call.origin()
+        passing = (suspects.applies(candidate, call) for candidate in candidates)
+        key = (operator, call.origin(), call.backward, *passing)
+        if (charges := self._known.get(key)) is None:
+            charges = self._known[key] = self._choose(candidates, call)
+        return charges
+
+    def _choose(self, candidates: tuple[Suspect, ...], call: Call) -> list[Charge]:
+        operator, origin = call.operator, call.origin()
         text = self._locator.text(origin.stack.site)
         charges = []
         for suspect in suspects.choose(candidates, call, origin, text):

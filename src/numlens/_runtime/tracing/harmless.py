@@ -12,7 +12,7 @@ from numlens._runtime.watch.operators import Call
 EXACT = "its sums were exact in any order"
 _UNIQUE = "no index repeated"
 _APART = "its windows did not overlap"
-_SAMPLE = 64
+_SAMPLE = 4
 
 
 def why_harmless(call: Call, result: Any) -> str | None:
@@ -25,7 +25,7 @@ def why_harmless(call: Call, result: Any) -> str | None:
 
 def _of_updates(updates: Updates, result: Tensor) -> str | None:
     values = updates.values()
-    if updates.slots().numel() == 0 or not updates.repeats():
+    if not updates.repeats():
         return _UNIQUE
     if values is not None and updates.overwrites():
         kept = updates.read_back(result)

@@ -68,6 +68,11 @@ def _by_kernel() -> dict[tuple[str, str], tuple[Suspect, ...]]:
     return index
 
 
+def applies(candidate: Suspect, call: Call) -> bool:
+    """Whether a call's arguments pass an entry's tests."""
+    return all(_passes(call, name, test) for name, test in candidate.behaviour.when.items())
+
+
 def choose(suspects: tuple[Suspect, ...], call: Call, origin: Origin, text: str) -> list[Suspect]:
     """The entry that describes a call best, for each set of devices.
 
@@ -84,7 +89,7 @@ def choose(suspects: tuple[Suspect, ...], call: Call, origin: Origin, text: str)
 
     best: dict[tuple[str, ...], Suspect] = {}
     for candidate in suspects:
-        if all(_passes(call, name, test) for name, test in candidate.behaviour.when.items()):
+        if applies(candidate, call):
             devices = candidate.operation.devices
             best[devices] = max(best.get(devices, candidate), candidate, key=fit)
     # A gradient that an entry names is not also a call of the operator that computes it.

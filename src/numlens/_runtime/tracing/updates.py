@@ -9,7 +9,7 @@ from torch import Tensor
 
 from numlens._runtime.watch.operators import Call
 
-_SAMPLE = 4096
+_SAMPLE = 256
 
 
 class Updates:
@@ -42,7 +42,8 @@ class Updates:
         raise NotImplementedError
 
     def repeats(self) -> bool:
-        slots = self.slots()
+        if (slots := self.slots()).numel() == 0:
+            return False
         # An index that was expanded says the same thing many times over.
         slots = slots[tuple(0 if step == 0 else slice(None) for step in slots.stride()[:-1])]
         return _meet(slots[..., :_SAMPLE]) or (slots.size(-1) > _SAMPLE and _meet(slots))

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from numlens._runtime.sites import Errand, Locator
+from numlens._runtime.sites import Locator
 from numlens._runtime.watch import internals
 from numlens._runtime.watch.blind import BlindSpots
 from numlens._runtime.watch.operators import (
@@ -124,10 +124,10 @@ class Watcher:
         return observer(call)
 
     def _origin(self, operator: Operator, node: Any) -> Origin:
-        stack = self.locator.stack(sys._getframe(1))
-        if node and stack.errand is Errand.BACKWARD and (origin := self._origins.of(node)):
+        frame = sys._getframe(1)
+        if node and self.locator.in_engine(frame) and (origin := self._origins.of(node)):
             return origin
-        return Origin(stack, operator.name)
+        return Origin(self.locator.stack(frame), operator.name)
 
     def _avert(self) -> None:
         """Arrange to look away while a shy gradient is computed, now that its node exists."""
