@@ -150,7 +150,7 @@ NESTED = {
     "vmap": (jax.vmap(grad(softplus)), A([1.0, 100.0]), "jnp.exp(x)"),
     "remat": (grad(jax.checkpoint(softplus)), 100.0, "jnp.exp(x)"),
     "cond": (grad(lambda x: lax.cond(x > 0, softplus, jnp.sin, x)), 100.0, "jnp.exp(x)"),
-    "custom_vjp": (grad(lambda x: 2 * leaky(x)), -1.0, "jnp.log(x)"),
+    "custom_vjp": (grad(lambda x: 2 * leaky(x)), -1.0, "leaky(x)"),
     "custom_jvp": (grad(steep), -1.0, "jnp.sqrt(xs[0])"),
 }
 

@@ -301,6 +301,16 @@ def test_primal_is_printed_with_its_transformations():
     assert program(A([0.0, 100.0]), {"w": 1.0})[0]["w"].tolist() == [0, 100]
 
 
+@slow
+def test_gradient_without_its_primal():
+    masked = grad(lambda x: jnp.where(x > 1, jnp.sqrt(x), x / 2))
+    assert numlens.stabilize(lambda x: masked(x))(-2.0)(-2.0) == 0.5
+    program = numlens.stabilize(lambda x: grad(jnp.linalg.norm)(x))(jnp.zeros(2))
+    np.testing.assert_allclose(
+        [program(jnp.zeros(2)), program(A([3.0, 4]))], [[0, 0], [0.6, 0.8]], 1e-6
+    )
+
+
 def test_every_run_of_a_line_is_repaired():
     program = numlens.stabilize(lambda x, y: (softplus(x), softplus(y)))(100.0, 0.0)
     assert len(program.repairs) == 1 and "exp(" not in program.source.rpartition('"""')[2]

@@ -101,7 +101,7 @@ class Cause:
             graph = operation.params.get("graph")
             inner = graph.name if graph and graph.library else None
             for name in (operation.primitive, operation.callee, inner):
-                if name and name.strip("_") == "det" and root.primitive in ("mul", "reduce_prod"):
+                if name and name.strip("_") == "det" and root.primitive in ("mul", "exp"):
                     return None  # The product of the pivots has left the range, as any product may.
                 if name and name.strip("_") in _LINEAR_ALGEBRA:
                     return name.strip("_")

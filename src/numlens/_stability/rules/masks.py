@@ -97,7 +97,7 @@ def double_where(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
 
 def zero_factor(expr: Expr, setting: Setting) -> Iterator[Rewrite]:
     """``w * f(x)`` is 0 where ``w`` is, as for ``x * log(x)`` or a mask that multiplies."""
-    if expr.op not in ("mul", "div") or len(polynomial(expr)) != 1:
+    if expr.op not in ("mul", "div", "add") or len(polynomial(expr)) != 1:
         return
     if setting.kind in RANGE_FAULTS:
         return
