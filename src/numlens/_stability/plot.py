@@ -55,6 +55,8 @@ def _panel(axes: Any, repair: Repair, sweep: Sweep) -> None:
     first, last = ceil(log10(sizes.min())), floor(log10(sizes.max()))
     stride = max(1, ceil((last - first) / 4))
     axes.set_xscale("symlog", linthresh=sizes.min(), linscale=stride / 2)
+    low, high, room = sweep.inputs[0], sweep.inputs[-1], sizes.min() / 4
+    axes.set_xlim(min(1.5 * low, low / 1.5) or -room, max(1.5 * high, high / 1.5) or room)
     ticks = 10.0 ** np.arange(last, first - 1, -stride)
     axes.set_xticks([x for x in (*-ticks, 0, *ticks) if sweep.inputs[0] <= x <= sweep.inputs[-1]])
     axes.set_yscale("log")

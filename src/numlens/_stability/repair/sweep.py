@@ -37,7 +37,7 @@ def sweep(mend: Mend) -> Sweep:
     size = log10(abs(peak)) if peak else -_DECADES
     highest = min(max(size + 1, 2), log10(trial.precision.largest) - 0.1)
     half = np.logspace(min(size - 1, -2), highest, trial.count // 2 - 1)
-    inputs = np.concatenate([-half[::-1], [0], half])
+    inputs = np.unique(np.concatenate([-half, [0, peak], half]))
     shape = (
         np.where(np.isfinite(seed[place]), seed[place].astype(np.float64) / peak, seed[place])
         if peak

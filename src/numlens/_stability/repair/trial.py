@@ -153,7 +153,7 @@ class Trial:
         got = np.asarray(self._function(expr)(*self._columns), np.float64)
         got = got[: len(self.rows)].reshape(self.values.shape)
         in_range = np.abs(self.values) <= self.precision.largest
-        floor = self.precision.floor
+        floor: Array = self.precision.floor
         if not self.elementwise:
             sizes = np.where(in_range, np.abs(self.values), 0)
             largest = sizes.max(axis=1, keepdims=True)
