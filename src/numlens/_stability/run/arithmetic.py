@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import mpmath
@@ -75,6 +75,8 @@ class Arithmetic:
             "square": lambda x: x * x,
             "one_minus_square": lambda x: (1 - x) * (1 + x),
             "fma": lambda x, y, z: x * y + z,
+            "fmuladd": lambda x, y, z: x * y + z,
+            "polynomial": lambda x, *c: reduce(lambda total, term: total * x + term, c[::-1]),
             "rsqrt": lambda x: div(1, sqrt(x)),
             "logistic": lambda x: div(1, 1 + exp(-x)),
             "exp2": lambda x: power(2, x),
