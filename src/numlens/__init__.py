@@ -48,13 +48,13 @@ __all__ = [
     "trace",
 ]
 
-# Each package, with the extra that it needs and the public names that it holds.
+# Each package, with the extra that importing it needs, and the public names that it holds.
 _PACKAGES = {
     "_decompiler": ("jax", "Program decompile decompile_jaxpr"),
     "_stability": ("jax", "Explanation Fault FaultKind Repair StableProgram explain stabilize"),
     "_linter": (None, "lint"),
     "_report": (None, "Finding Note"),
-    "_runtime": ("torch", "TraceReport assert_reproducible trace"),
+    "_runtime": (None, "TraceReport assert_reproducible trace"),
 }
 
 if not TYPE_CHECKING:  # A type checker that saw __getattr__ would accept every misspelt name.

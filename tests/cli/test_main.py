@@ -43,7 +43,6 @@ def test_importing_and_asking_for_help_load_neither_framework():
 
 
 def test_every_public_name_exists():
-    pytest.importorskip("torch")
     assert [getattr(numlens, name).__name__ for name in numlens.__all__] == numlens.__all__
     with pytest.raises(AttributeError):
         numlens.decompyle  # noqa: B018

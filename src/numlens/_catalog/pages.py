@@ -90,10 +90,12 @@ def _rule_page(rule: Rule, colour: bool) -> Iterator[str]:
     yield paint(wrap(f"{rule.code} ({rule.name}): {rule.summary}"), "bold", colour)
     yield wrap(rule.why)
     release = f" (torch {rule.torch_version})" if rule.torch_version else ""
-    yield paint(f"Example{release}:", "bold red", colour)
-    yield textwrap.indent(rule.bad.rstrip(), "    ")
+    if rule.bad:
+        yield paint(f"Example{release}:", "bold red", colour)
+        yield textwrap.indent(rule.bad.rstrip(), "    ")
     yield paint("Cure:", "bold green", colour) + wrap(rule.cure, "Cure: ", "")[5:]
-    yield textwrap.indent(rule.good.rstrip(), "    ")
+    if rule.good:
+        yield textwrap.indent(rule.good.rstrip(), "    ")
     own = [op.id for op in operations().values() if op.code == rule.code and _ever_varies(op)]
     if own:
         yield wrap(", ".join(sorted(own)), "Operations: ", "  ")

@@ -41,8 +41,8 @@ def _rules() -> Iterator[str]:
     for rule in rules().values():
         release = f" With PyTorch {rule.torch_version}:" if rule.torch_version else ""
         yield from (f"## {rule.code}", f"**{rule.name}**: {rule.summary}. {rule.why}{release}")
-        yield from (f"```python\n{rule.bad}```", f"**Cure.** {rule.cure}")
-        yield f"```python\n{rule.good}```"
+        bad, good = (f"```python\n{text}```" if text else "" for text in (rule.bad, rule.good))
+        yield from filter(None, (bad, f"**Cure.** {rule.cure}", good))
 
 
 def _operations() -> Iterator[str]:

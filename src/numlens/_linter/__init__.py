@@ -11,7 +11,7 @@ from typing import Literal
 from numlens._errors import NumlensError
 from numlens._linter import settings
 from numlens._linter.run import Run
-from numlens._report import Finding
+from numlens._report import Finding, Findings
 
 __all__ = ["lint"]
 
@@ -52,7 +52,7 @@ def lint(
     if report.errors:
         lines = [f"  {error.path}: {error.message}" for error in report.errors]
         raise NumlensError("\n".join(["cannot lint all the files. Mend or exclude these:", *lines]))
-    return list(report.findings)
+    return Findings(report.findings)
 
 
 def _listed(words: Iterable[str] | None) -> list[str] | None:

@@ -25,13 +25,12 @@ def subject(op: str) -> str:
     return _SUBJECTS.get(op, op)
 
 
-def cure(change: str, mode: DeterministicMode | None) -> str:
+def cure(change: str, mode: DeterministicMode | None, warn_only: bool = False) -> str:
     """A change of code, which comes second if deterministic mode fixes the operation."""
     if mode != "fixed":
         return change
-    return (
-        f"Call torch.use_deterministic_algorithms(True) first. Or {change[0].lower()}{change[1:]}"
-    )
+    switch = "Call torch.use_deterministic_algorithms(True) first."
+    return f"{'Drop warn_only=True.' if warn_only else switch} Or {change[0].lower()}{change[1:]}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -11,9 +11,7 @@ from numlens._linter.semantic.context import OFF, ON, WARN
 from numlens._linter.semantic.project import Scope
 from numlens._linter.semantic.values import NO_GRADIENT
 from numlens._linter.summary.terms import CALLED_AT_ONCE, MATH_ATTENTION, Context, Span
-from numlens._report import Note
-
-_TURN_ON = "Call torch.use_deterministic_algorithms(True) first."
+from numlens._report import Note, wording
 
 
 class Place(NamedTuple):
@@ -116,9 +114,8 @@ def _site(
 ) -> Site:
     words = use.name.removesuffix(".forward").split(".")
     op = words[-1] if operation.id != "e3nn_models" else use.name
-    shown = {"__getitem__": "indexing by a tensor", "__setitem__": "assigning through an index"}
     settings = {n: f"{n}={c.value!r}" for n, c in verdict.deciding if isinstance(c.value, str)}
-    subject = shown.get(op, op) + (f" with {', '.join(settings.values())}" if settings else "")
+    subject = wording.subject(op) + (f" with {', '.join(settings.values())}" if settings else "")
     if use.name == "torch.compile":
         subject = use.name
     notes = [
@@ -133,7 +130,7 @@ def _site(
         place.span,
         operation.code,
         f"{subject} {operation.why}",
-        _cure(operation, behaviour, mode),
+        wording.cure(operation.cure, behaviour.mode, warn_only=mode == WARN),
         op=op,
         doubts=verdict.doubts,
         phase=operation.phase,
@@ -141,13 +138,6 @@ def _site(
         notes=(*(Note(message=remark) for remark in remarks), *notes),
         group=operation.id if operation.report_once else "",
     )
-
-
-def _cure(operation: Operation, behaviour: Behaviour, mode: int) -> str:
-    if behaviour.mode != "fixed":
-        return operation.cure
-    switch = "Drop warn_only=True." if mode == WARN else _TURN_ON
-    return f"{switch} Or {operation.cure[0].lower()}{operation.cure[1:]}"
 
 
 def _remarks(operation: Operation, behaviour: Behaviour, mode: int) -> Iterator[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from numlens._errors import NumlensError
+from numlens._extras import require
 from numlens._report import Finding, Sources
 from numlens._report.sources import read_running
 from numlens._runtime.replaying.compare import compare
@@ -26,6 +27,7 @@ def assert_reproducible(fn: Callable[[], object], /, *, runs: int = 2) -> None:
     between the calls, so ``fn`` seeds its generators and builds whatever it changes.
     """
     __tracebackhide__ = True  # pytest then shows the test's own line.
+    require("torch", "numlens.assert_reproducible")
     if not callable(fn):
         raise NumlensError("assert_reproducible takes the function itself: pass fn, not fn().")
     if runs < 2:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from numlens._extras import require
 from numlens._report import Finding, Findings, Report, Sources, render
 from numlens._report.sources import read_running
 from numlens._runtime.reports import report_of
@@ -57,6 +58,7 @@ def trace() -> AbstractContextManager[TraceReport]:
             model(batch).sum().backward()
         assert not report.findings, report
     """
+    require("torch", "numlens.trace")
     return _traced(sys._getframe(1))
 
 
