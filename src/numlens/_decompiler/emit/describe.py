@@ -36,6 +36,7 @@ _NAMES = {
     "fft": ("{0}_spectrum", "spectrum"),
     "gather": ("gathered_{0}", "gathered"),
     "ge": ("{0}_reaches_{1}", "is_at_least"),
+    "get": ("{0}_value", "loaded"),
     "gt": ("{0}_above_{1}", "is_greater"),
     "integer_pow": ("{0}_power", "power"),
     "iota": ("", "positions"),
@@ -60,6 +61,9 @@ _NAMES = {
     "random_split": ("", "keys"),
     "random_unwrap": ("{0}_data", "key_data"),
     "random_wrap": ("typed_{0}", "typed_key"),
+    "psum": ("total_{0}", "global_total"),
+    "psum_invariant": ("total_{0}", "global_total"),
+    "pvary": ("varying_{0}", "varying"),
     "reduce_and": ("all_{0}", "all_hold"),
     "reduce_max": ("{0}_max", "largest"),
     "reduce_min": ("{0}_min", "smallest"),
@@ -70,6 +74,7 @@ _NAMES = {
     "reduce_window_sum": ("pooled_{0}", "pooled"),
     "rem": ("{0}_remainder", "remainder"),
     "reshape": ("reshaped_{0}", "reshaped"),
+    "reshard": ("resharded_{0}", "resharded"),
     "rev": ("reversed_{0}", "flipped"),
     "rsqrt": ("rsqrt_{0}", "inverse_root"),
     "scatter": ("updated_{0}", "updated"),
@@ -206,7 +211,7 @@ def _describe(value: Value, op: Operation, known: Mapping[Atom, str], depth: int
     elif primitive in _BY_ROW and op.params["axes"] == (len(operands[0].type.shape) - 1,) != (0,):
         fallback = _BY_ROW[primitive]
         pattern = pattern if primitive == "reduce_sum" else fallback
-    elif primitive == "div" and op.callee in ("mean", "_mean") and not op.backward:
+    elif primitive == "div" and _is_mean(op):
         return "mean"
     elif primitive == "sub" and (statistic := _statistic_of(*operands)):
         pattern, fallback = f"{statistic}_{{0}}", statistic
@@ -252,6 +257,14 @@ def _statistic_of(array: Atom, subtracted: Atom) -> str | None:
     return None
 
 
+def _is_mean(division: Operation) -> bool:
+    if division.callee is None:
+        return bool(made_by(division.inputs[0], "reduce_sum")) and isinstance(
+            division.inputs[1], Constant
+        )
+    return division.callee in ("mean", "_mean") and not division.backward
+
+
 def _is_input(atom: Atom) -> bool:
     return isinstance(atom, Value) and atom.producer is None
 
@@ -281,7 +294,8 @@ def _result_of_call(
     if op.primitive in ("scan", "while"):
         carries = op.params.get("num_carry", len(op.outputs))
         first = op.params["num_consts" if op.primitive == "scan" else "body_nconsts"]
-        if place < carries and (name := graph.inputs[first + place].name):
+        carry = graph.inputs[first + place] if place < carries else None
+        if carry and (name := carry.name or carry.hint):
             return f"final_{name}"
         name = label(inner, {}, _DEEPEST - 1) if inner else "state"
         return name if place < carries else f"stacked_{name}"

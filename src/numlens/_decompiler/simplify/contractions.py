@@ -91,7 +91,10 @@ def _outer(builder: Builder, op: Operation) -> Atom:
 def _transposed_result(builder: Builder, op: Operation) -> Atom | None:
     """Only where one expression made both, so that nothing else needs the untransposed result."""
     inner = made_by(op.inputs[0], "einsum")
-    if not inner or inner.origin is not op.origin or inner.backward != op.backward:
+    if not inner or inner.backward != op.backward:
+        return None
+    printed_next = op.equation is None and inner is builder.operations[-1]
+    if inner.origin is not op.origin and not printed_next:
         return None
     left, right, result = subscripts(inner)
     terms = list(zip(inner.inputs, (left, right), strict=True))

@@ -24,6 +24,17 @@ for _family in (folding, layout, arithmetic, contractions, indexing, varying):
         for _primitive in _primitives:
             _RULES.setdefault(_primitive, []).append(_rule)
 
+# What to call the results of inlined functions whose last operation says little about them.
+_NAMED_AFTER_FUNCTION = {
+    "_one_hot": "one_hot",
+    "argsort": "order",
+    "clip": "clipped",
+    "floor_divide": "quotient",
+    "remainder": "remainder",
+    "tril": "lower_triangle",
+    "triu": "upper_triangle",
+}
+
 
 class Simplifier:
     """Simplifies the graphs of one program, each of them once. The originals are not changed.
@@ -86,6 +97,8 @@ class Simplifier:
             if values and values == results and not builder.backward:
                 call = Operation(primitive, operands, [Value(type_) for type_ in types], params)
                 self.inlined[values[0]] = call, values
+                if values[0].producer and params["graph"].name in _NAMED_AFTER_FUNCTION:
+                    values[0].hint = values[0].hint or _NAMED_AFTER_FUNCTION[params["graph"].name]
             return results
         if not params["graph"].library or len(params) > 1:
             return builder.add_all(primitive, operands, types, params, operation.effectful)

@@ -12,7 +12,8 @@ from numlens._decompiler.emit.primitives.registry import (
     spells,
 )
 from numlens._decompiler.emit.steps import Parameter, Step, packed
-from numlens._decompiler.simplify.builder import made_by
+from numlens._decompiler.read.types import can_be_weak
+from numlens._decompiler.simplify.builder import made_by, uniform_value
 from numlens._decompiler.simplify.loops import unbatched_loop
 from numlens._decompiler.syntax import (
     Code,
@@ -107,7 +108,9 @@ def _scan(
     name = "backward_step" if op.backward else "step"
     options = {"unroll": None if unroll == 1 else unroll or True}
 
-    first = _number(start[0]) if start and start[0].type.weak else None
+    # Text has lost its weak types, so there any int32 may be the counter of a `fori_loop`.
+    countable = start and (start[0].type.weak or (not op.equation and can_be_weak(start[0].type)))
+    first = _number(start[0]) if countable else None
     if (
         type(first) is int
         and not (sliced or stacked or reverse)
@@ -136,10 +139,14 @@ def _scan(
 
 
 def _name_updates(carries: dict[Value, Atom], updates: Sequence[Atom]) -> None:
-    """A carry's next value takes its name, where it has none of its own."""
+    """A carry's next value takes its name. What starts as zeros is not called that for long."""
     for (carry, outer), update in zip(carries.items(), updates, strict=False):
+        if not (carry.name or carry.primal or outer.name) and uniform_value(outer):
+            step = made_by(update, "add")
+            carry.hint = "running_total" if step and step.inputs[0] is carry else "state"
         if isinstance(update, Value) and update.producer:
-            update.hint = label(carry if carry.name or carry.primal else outer, {})
+            named = carry.name or carry.primal or (carry.hint and not outer.name)
+            update.hint = label(carry if named else outer, {})
 
 
 def _namesakes(start: Sequence[Atom], finals: Sequence[Value]) -> list[Atom]:
