@@ -68,6 +68,9 @@ CASES = [
         "norm", "zero-slope", lambda m, x: norm(m, x) + x[0], [0, 0], [3, 4], [1e-9, 0], slope=True
     ),
     case("x log x", "xlogy", lambda m, p: -p * m.log(p), 0, 0.3, 1e-9),
+    case(
+        "both ends", "xlogy", lambda m, p: p * m.log(p) + (1 - p) * m.log(abs(1 - p)) + 1, 0, 1, 0.3
+    ),
     case("0 / 0", "series", lambda m, x, k: m.sin(k * x) / x, (0, 3), (1e-9, -1), (0.01, 900)),
     case("log1p", "log1p", lambda m, x: m.log((1 - x) / (1 + x)), 1e-7, -1e-20, 0.9),
     case("conjugate", "conjugate", lambda m, x: m.sqrt(x + 1) - m.sqrt(x), 1e8, 1e30, 0),

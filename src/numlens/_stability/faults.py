@@ -98,7 +98,7 @@ class Repair:
     The errors are the largest relative ones of the rewritten part, in its value or in a slope
     that is needed, where it failed; ``inf`` stands for a result that was not finite. A
     ``convention`` gives an answer where mathematics has none. A fault that is ``nearby`` did not
-    show at the given arguments, but at a multiple of them.
+    show at the given arguments, but at others such as ``-x``, ``10 * x`` or ``1 - x``.
     """
 
     fault: Fault

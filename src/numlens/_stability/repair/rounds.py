@@ -25,7 +25,7 @@ _SEARCHES = (10, 3)  # Of regions, for one fault: at the arguments, and nearby.
 _ATTEMPTS = 2  # At one fault.
 _SLOPE_TOLERANCE = 1e-2  # Differences in long double are no more accurate at a limit.
 _PROBED_WORK = 200_000
-_PROBE_FACTORS = (-1, 0, 10, -10, 1e-3)
+_PROBES = ((-1, 0), (0, 0), (10, 0), (-10, 0), (1e-3, 0), (-1, 1))  # A factor and an offset.
 
 
 @dataclass
@@ -77,9 +77,9 @@ class Rounds:
         leaves = [given(x, value) for x, value in zip(self.examiner.leaves, inputs, strict=True)]
         floats = [n for n, value in enumerate(inputs) if value.type.family == "float"]
         groups = [floats, *([n] for n in floats if 1 < len(floats) <= 3)]
-        for factor in _PROBE_FACTORS:
+        for factor, offset in _PROBES:
             for group in groups:
-                moved = {n: np.asarray(leaves[n] * leaves[n].dtype.type(factor)) for n in group}
+                moved = {n: np.asarray(leaves[n] * factor + offset, leaves[n].dtype) for n in group}
                 if all(np.isfinite(x.astype(np.float64)).all() for x in moved.values()):
                     yield [moved.get(n, leaf) for n, leaf in enumerate(leaves)]
 
@@ -91,7 +91,7 @@ class Rounds:
         # A probe may well leave the domain or hit a pole, and the user did not ask about that.
         if all(change.repair.fault.kind in RANGE_FAULTS for change in self.changes):
             return cause.kind in RANGE_FAULTS
-        pole = cause.kind == FaultKind.DIVISION_BY_ZERO and np.isinf(cause.point.got)
+        pole = cause.kind == FaultKind.DIVISION_BY_ZERO and np.isinf(cause.symptom.got)
         return not pole and cause.kind not in (FaultKind.DOMAIN, FaultKind.LINEAR_ALGEBRA)
 
     def _clear(self, leaves: Sequence[Any], diagnosis: Diagnosis, nearby: bool) -> None:

@@ -174,9 +174,8 @@ class Search:
             for rewrite in proposals(part, self):
                 if rewrite.convention and not self._conventions:
                     continue
-                guess = rewrite.convention or rewrite.claims_limit and rewrite.rule != "series"
-                if guess and wrong[0] >= self.trial.seeds:  # Only the run can call for one.
-                    continue
+                if rewrite.convention and wrong[0] >= self.trial.seeds:
+                    continue  # Only the run itself can call for a convention.
                 steps = (*parent.steps, rewrite)
                 yield (found := self._try(substitute(parent.expr, {part: rewrite.expr}), steps))
                 for guarded in (False, True):
