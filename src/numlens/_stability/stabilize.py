@@ -1,7 +1,6 @@
 """``numlens.stabilize``: the same function, rewritten to be right."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from numlens._decompiler import Program
 from numlens._decompiler.emit.options import Options
 from numlens._decompiler.emit.page import Page, write_page
+from numlens._decompiler.emit.wrapper import Wrapper
 from numlens._errors import NoStableForm, NumlensError
 from numlens._ir import Graph
 from numlens._stability.diagnosis import Diagnosis, Examiner
@@ -103,31 +103,13 @@ def _at(fault: Fault) -> str:
 
 
 def _page(subject: Subject, graph: Graph, notes: Sequence[str]) -> Page:
-    """The primal as source and, if it was given transformed, one line that transforms it again."""
+    """The primal as source and, if it was given transformed, a function that does that again."""
     primal = replace(subject.primal, graph=graph, notes=[*subject.primal.notes, *notes])
-    page = write_page(primal, Options())
     if not subject.transforms:
-        return page
-    name, code = subject.whole.name, page.name
-    while re.search(rf"\b{re.escape(name)}\b", page.source) or not name.isidentifier():
-        name = re.sub(r"\W", "_", name) + "_"
-    for transform in reversed(subject.transforms):
-        options = "".join(f", {key}={value!r}" for key, value in transform.options.items())
-        if transform.name != "jit" or not page.static:
-            code = f"jax.{transform.name}({code}{options})"
-    source = f"{_with_jax(page.source)}\n\n{name} = {code}\n"
-    return replace(
-        page, source=source, name=name, structure=page.structure and subject.whole.result
-    )
-
-
-def _with_jax(source: str) -> str:
-    if re.search(r"^import jax$", source, re.MULTILINE):
-        return source
-    first = re.search(r"^(import|from) (jax|numpy)\b", source, re.MULTILINE)
-    if first is None:
-        return "import jax\n" + ("" if source.startswith(("import", "from")) else "\n\n") + source
-    return f"{source[: first.start()]}import jax\n{source[first.start() :]}"
+        return write_page(primal, Options())
+    whole, transforms = subject.whole, [(t.name, t.options) for t in subject.transforms]
+    page = write_page(primal, Options(), Wrapper(whole.name, whole.title, transforms))
+    return replace(page, structure=page.structure and whole.result)
 
 
 def _holds(function: Callable[..., Any], call: Call, diagnosis: Diagnosis, slack: float) -> bool:

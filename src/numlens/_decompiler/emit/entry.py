@@ -38,13 +38,13 @@ class Entry:
         for need in self._sizes:
             module.names.hold(need.text)
         if traced.arguments is None:
-            self._signature = flat_signature(module, self._graph.inputs)
+            self.signature = flat_signature(module, self._graph.inputs)
         else:
-            self._signature = tree_signature(module, traced.arguments, self._graph.inputs)
-        self.results = ResultBuilder(module, self._signature.examples)
+            self.signature = tree_signature(module, traced.arguments, self._graph.inputs)
+        self.results = ResultBuilder(module, self.signature.examples)
 
     def lines(self) -> list[str]:
-        module, graph, signature = self._module, self._graph, self._signature
+        module, graph, signature = self._module, self._graph, self.signature
         for leaf in signature.leaves:
             leaf.value.name = leaf.label
         structure = self._traced.result
@@ -76,7 +76,7 @@ class Entry:
 
     def _bind(self, scope: Scope) -> None:
         """A parameter that is one array is a variable like any other: its name may be reused."""
-        signature = self._signature
+        signature = self.signature
         whole = {leaf.text: leaf.value for leaf in signature.leaves if leaf.text == leaf.parameter}
         for name in filter(None, (*signature.positional, *signature.keyword, signature.rest)):
             if name in whole:
@@ -88,14 +88,14 @@ class Entry:
 
     def _conversions(self, scope: Scope) -> list[str]:
         """Make JAX arrays of the arguments that would bring Python's or NumPy's arithmetic."""
-        hosts = {leaf.value: leaf for leaf in self._signature.leaves if leaf.on_host}
+        hosts = {leaf.value: leaf for leaf in self.signature.leaves if leaf.on_host}
         exposed = _exposed(scope, self._graph, set(hosts)) if hosts and not self._jitted else set()
         statements = {}
         for value, leaf in hosts.items():
             if value not in exposed:
                 continue
             target, code = leaf.parameter, call("jnp.asarray", value)
-            if leaf.parameter in self._signature.mixed:
+            if leaf.parameter in self.signature.mixed:
                 code = Code((scope.text(code),))
                 target = scope.name(value, wanted=leaf.label)
             elif leaf.text != leaf.parameter:

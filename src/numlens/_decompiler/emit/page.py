@@ -15,6 +15,7 @@ from numlens._decompiler.emit.constants import ARCHIVE
 from numlens._decompiler.emit.entry import Entry
 from numlens._decompiler.emit.module import Module
 from numlens._decompiler.emit.options import Options
+from numlens._decompiler.emit.wrapper import Wrapper, wrapper_lines
 from numlens._decompiler.read.function import Traced
 from numlens._decompiler.syntax import Code, Need, call, dotted, method, named
 from numlens._errors import NumlensError
@@ -36,12 +37,16 @@ class Page:
     structure: Any  # The results' true tree structure, where the module has only a stand-in.
 
 
-def write_page(traced: Traced, options: Options) -> Page:
+def write_page(traced: Traced, options: Options, wrapper: Wrapper | None = None) -> Page:
+    """With a ``wrapper``, that is the page's function, and the traced one stands above it."""
     x64 = _has_wide_types(traced.graph)
     with jax.enable_x64(x64 or jax.enable_x64.value):
         module = Module(options)
         entry = Entry(module, traced)
+        name = module.names.claim(wrapper.name) if wrapper else entry.name
         main = entry.lines()
+        if wrapper:
+            main += ["", *wrapper_lines(module, wrapper, name, entry.name, entry.signature)]
         blocks = [
             _x64_switch(module) if x64 else [],
             *_constants(module),
@@ -57,9 +62,7 @@ def write_page(traced: Traced, options: Options) -> Page:
     )
     structure = traced.result if entry.results.stand_ins else None
     source = _formatted("\n".join(lines) + "\n")
-    return Page(
-        source, entry.name, module.constants.arrays, module.keywords, static, x64, structure
-    )
+    return Page(source, name, module.constants.arrays, module.keywords, static, x64, structure)
 
 
 def _has_wide_types(graph: Graph) -> bool:

@@ -10,7 +10,9 @@ from numlens._ir import Atom, Operation
 
 def _shifted_sum(total: Atom) -> tuple[Atom, tuple[int, ...]] | None:
     """The ``x`` and the axes, if ``total`` is a sum of ``exp(x - something)``."""
-    summed = made_by(through(total, "reshape", "abs", "convert_element_type"), "reduce_sum")
+    summed = made_by(
+        through(total, "reshape", "broadcast_in_dim", "abs", "convert_element_type"), "reduce_sum"
+    )
     power = summed and made_by(through(summed.inputs[0], "convert_element_type"), "exp")
     shift = power and ancestor(power, "sub")
     return (shift.inputs[0], summed.params["axes"]) if summed and shift else None

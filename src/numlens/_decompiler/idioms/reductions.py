@@ -19,7 +19,8 @@ _METHODS = {
     "reduce_sum": "sum",
 }
 # What may follow the reduction within one call.
-_AFTERWARDS = ("convert_element_type", "div", "reshape", "max", "min")
+_KEEPING = ("reshape", "broadcast_in_dim")
+_AFTERWARDS = (*_KEEPING, "convert_element_type", "div", "max", "min")
 _MEANS = (None, "mean", "_mean", "average")
 
 
@@ -32,10 +33,12 @@ def _reduction(root: Operation) -> Iterator[Code]:
         op = made_by(op.inputs[bounded], *_AFTERWARDS, *_METHODS)
     if not op or op.primitive not in _METHODS:
         return
+    if "broadcast_in_dim" in seen and any(size != 1 for size in root.type.shape):
+        return
     name, (x,), axes = _METHODS[op.primitive], op.inputs, op.params["axes"]
     options: dict[str, Any] = {
         "axis": axis_argument(axes, len(x.type.shape)),
-        "keepdims": True if "reshape" in seen else None,
+        "keepdims": None if seen.keys().isdisjoint(_KEEPING) else True,
     }
     if "div" in seen:
         # `mean` is compiled as a whole, so it may round unlike the user's own sum and division.
@@ -50,7 +53,7 @@ def _reduction(root: Operation) -> Iterator[Code]:
     operands: list[Atom] = [*conversion.inputs, x] if conversion and not x.name else [x]
     for operand in operands:
         yield method(operand, name, **options)
-    if name in ("sum", "prod") and not seen.keys() - {"reshape"}:
+    if name in ("sum", "prod") and not seen.keys() - _KEEPING:
         yield method(x, name, **options, dtype=root.type.dtype)
 
 

@@ -3,6 +3,7 @@
 The one liberty is that a dropped ``* 1.0`` no longer flushes subnormal numbers.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -144,7 +145,9 @@ def _logical_identity(builder: Builder, op: Operation) -> Atom | None:
 
 def _frozen_maximum(builder: Builder, op: Operation) -> Atom | None:
     """``max(-inf, x)`` differs from ``x`` in nothing but its derivative."""
-    layout = made_by(op.inputs[0], "reshape")
+    layout = made_by(op.inputs[0], "reshape", "broadcast_in_dim")
+    if layout and math.prod(layout.inputs[0].type.shape) != math.prod(op.type.shape):
+        return None
     floor = made_by((layout or op).inputs[0], "max")
     if (
         not floor
