@@ -10,16 +10,6 @@ from numlens._decompiler.read import internals
 
 Function = Callable[..., Any]
 
-# By the code of the function that each transformation returns.
-_NAMES = {
-    "grad.<locals>.grad_f": "grad",
-    "grad.<locals>.grad_f_aux": "grad",
-    "value_and_grad.<locals>.value_and_grad_f": "value_and_grad",
-    "jacfwd.<locals>.jacfun": "jacfwd",
-    "jacrev.<locals>.jacfun": "jacrev",
-    "vmap.<locals>.vmap_f": "vmap",
-    "_vmap.<locals>.vmap_f": "vmap",
-}
 _DEFAULTS = {"argnums": 0, "has_aux": False, "allow_int": False, "in_axes": 0, "out_axes": 0}
 
 
@@ -49,7 +39,7 @@ def peel(function: Function) -> tuple[list[Transform], Function]:
 def _outermost(function: Function) -> Transform | None:
     if isinstance(function, jax.stages.Wrapped):
         return Transform("jit", {})
-    name = _NAMES.get(internals.code_name(function))
+    name = internals.transformation(function)
     if name is None:
         return None
     found = internals.closure(function)

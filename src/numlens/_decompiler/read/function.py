@@ -18,15 +18,13 @@ from numlens._decompiler.read.live import Reader
 from numlens._errors import NumlensError
 from numlens._ir import Graph
 
-# JAX's transformations, by the code of the function that each returns: a prefix and a description.
-_TRANSFORMS = {
-    "grad.<locals>.grad_f": ("grad", "gradient"),
-    "value_and_grad.<locals>.value_and_grad_f": ("value_and_grad", "value and gradient"),
-    "jacfwd.<locals>.jacfun": ("jacobian", "Jacobian"),
-    "jacrev.<locals>.jacfun": ("jacobian", "Jacobian"),
-    "vmap.<locals>.vmap_f": ("batched", "batched form"),
-    "_vmap.<locals>.vmap_f": ("batched", "batched form"),
-    "grad.<locals>.grad_f_aux": ("grad", "gradient"),
+# For each of JAX's transformations: a prefix for the name, and a description.
+_TRANSFORMS: dict[str | None, tuple[str, str]] = {
+    "grad": ("grad", "gradient"),
+    "value_and_grad": ("value_and_grad", "value and gradient"),
+    "jacfwd": ("jacobian", "Jacobian"),
+    "jacrev": ("jacobian", "Jacobian"),
+    "vmap": ("batched", "batched form"),
 }
 _NUMBERS = (bool, int, float, complex, np.generic)
 
@@ -106,7 +104,7 @@ def describe(function: Any) -> tuple[str, str]:
     """A name and a title, such as ``grad_loss`` and ``gradient of model.py:loss``."""
     prefixes, phrases = [], []
     while inner := getattr(function, "__wrapped__", None) or _partial_target(function):
-        if transform := _TRANSFORMS.get(internals.code_name(function)):
+        if transform := _TRANSFORMS.get(internals.transformation(function)):
             prefixes.append(transform[0])
             phrases.append(transform[1])
         function = inner

@@ -12,6 +12,17 @@ from jax.extend.core import Primitive
 
 from numlens._errors import NumlensError
 
+# By the code of the function that each returns.
+_TRANSFORMATIONS = {
+    "grad.<locals>.grad_f": "grad",
+    "grad.<locals>.grad_f_aux": "grad",
+    "value_and_grad.<locals>.value_and_grad_f": "value_and_grad",
+    "jacfwd.<locals>.jacfun": "jacfwd",
+    "jacrev.<locals>.jacfun": "jacrev",
+    "vmap.<locals>.vmap_f": "vmap",
+    "_vmap.<locals>.vmap_f": "vmap",
+}
+
 
 def _changed(what: str) -> NumlensError:
     return NumlensError(
@@ -91,14 +102,14 @@ def is_unset(value: Any) -> bool:
     return type(value).__name__ == "UnspecifiedValue"
 
 
-def code_name(function: Any) -> str:
-    """The qualified name of a function's own code, looking through JAX's traceback filter."""
+def transformation(function: Any) -> str | None:
+    """Which of JAX's transformations returned ``function``. If unseen, it is a plain function."""
     code = getattr(function, "__code__", None)
     if code is None:
-        return ""
+        return None
     if code.co_name == "reraise_with_filtered_traceback" and "fun" in code.co_freevars:
-        return code_name(function.__closure__[code.co_freevars.index("fun")].cell_contents)
-    return str(code.co_qualname)
+        return transformation(function.__closure__[code.co_freevars.index("fun")].cell_contents)
+    return _TRANSFORMATIONS.get(code.co_qualname)
 
 
 def policy_recipe(policy: Any) -> tuple[str | None, list[Any] | None]:

@@ -29,7 +29,6 @@ class Types:
     """Reads the types of one text. Its symbolic sizes share a scope."""
 
     def __init__(self) -> None:
-        self.sharded = False  # Whether some type said how its value is spread over devices.
         self.wide = False  # Whether some type needs JAX's 64-bit mode.
         self._known: dict[str, Type] = dict(_FIXED)
         self._variables: set[str] = set()
@@ -60,8 +59,7 @@ class Types:
                 "the text does not say on which mesh this value is unreduced. "
                 "Decompile the function itself."
             )
-        sizes, count = _SHARDING.subn("", match[2])
-        self.sharded |= count > 0
+        sizes = _SHARDING.sub("", match[2])
         self.wide |= str(dtype) in ("float64", "int64", "uint64", "complex128")
         try:
             shape = self._shape(sizes)
