@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from importlib.util import find_spec
 
@@ -45,11 +46,11 @@ def source(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def environment(tmp_path):
-    """For a command whose temporary files go to ``tmp_path / "temporary"``."""
-    (tmp_path / "temporary").mkdir()
+def environment():
+    """For a command, with a TMPDIR of its own. It is short, as a socket's path has to be."""
     kept = {k: v for k, v in os.environ.items() if k not in ("PYTHONHASHSEED", "FORCE_COLOR")}
-    return kept | {"TMPDIR": str(tmp_path / "temporary")}
+    with tempfile.TemporaryDirectory() as folder:
+        yield kept | {"TMPDIR": folder}
 
 
 @pytest.fixture

@@ -122,7 +122,7 @@ def test_replay_starts_fresh_processes(source, numlens_command):
     assert f"script.py:{script.marked[0]}:1" in run.stdout
 
 
-def test_a_recording_is_compared_in_another_folder(source, numlens_command, tmp_path):
+def test_a_recording_is_compared_in_another_folder(source, numlens_command, tmp_path, environment):
     text = """
         import itertools, sys
         torch.manual_seed(0); torch.set_num_threads(int(sys.argv[1]))
@@ -142,7 +142,7 @@ def test_a_recording_is_compared_in_another_folder(source, numlens_command, tmp_
     (finding,) = other.findings
     assert (finding["line"], finding["code"]) == (moved.marked[0], "ND290")
     assert finding["notes"][-1]["message"] == "thread count: 1 in the recording, 2 in run 1"
-    assert not list((tmp_path / "temporary").iterdir())
+    assert not os.listdir(environment["TMPDIR"])
 
 
 def test_save_overwrites_nothing_else(source, numlens_command, tmp_path):
@@ -169,7 +169,7 @@ def is_running(process):
 def test_an_interrupt_leaves_nothing_behind(source, tmp_path, environment, name):
     source("""
         import multiprocessing, os, time
-        for batch in torch.utils.data.DataLoader(torch.ones(9), num_workers=1):
+        for batch in torch.utils.data.DataLoader(torch.ones(9), num_workers=1, timeout=60):
             workers = [child.pid for child in multiprocessing.active_children()]
             print(os.getpid(), *workers, flush=True)
             time.sleep(120)
@@ -191,7 +191,8 @@ def test_an_interrupt_leaves_nothing_behind(source, tmp_path, environment, name)
     while any(is_running(int(number)) for number in started) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert not any(is_running(int(number)) for number in started)
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["script.py", "temporary"]
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["script.py"]
+    assert not os.listdir(environment["TMPDIR"])
 
 
 @posix
