@@ -17,7 +17,8 @@ ROOT = Path(__file__).resolve().parent
 # PyTorch is pinned to the release that the catalog's CPU facts were observed on.
 OLDEST = ["-e", ".[dev,torch]", "jax==0.10.2", "torch==2.13.0"]
 NEWEST = ["--upgrade", "-e", ".[dev]", "jax"]
-JAX_TESTS = ["tests/decompiler", "tests/stability", "tests/cli/test_decompile.py"]
+JAX_TESTS = [f"tests/{name}" for name in ("ir", "decompile", "explain", "watch/jax", "stabilize")]
+JAX_TESTS += ["tests/cli"]
 PYTEST = ["pytest", "-q", "-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"]
 DEMO = [
     "decompile examples/models.py:mlp_loss --args-from examples/models.py:mlp_inputs --grad",

@@ -23,9 +23,9 @@ from nequip.model import NequIPGNNModel
 from nequip.utils.global_state import set_global_state
 
 import numlens
-from numlens._runtime.replaying.recorder import Recorder
-from numlens._runtime.replaying.recording import Header, Writer
-from numlens._runtime.watch.watcher import Watcher
+from numlens._replay.recorder import Recorder
+from numlens._replay.recording import RecordingHeader, RecordingWriter
+from numlens._torch.watcher import Watcher
 
 LIMITS = {"traced": 1.6, "recorded": 4.0}
 RADIUS = 4.0
@@ -67,7 +67,7 @@ def training_step(cells):
 def recording():
     with tempfile.TemporaryDirectory() as folder:
         watcher = Watcher(folder)
-        recorder = Recorder(watcher, Writer(Path(folder, "recording"), Header()))
+        recorder = Recorder(watcher, RecordingWriter(Path(folder, "recording"), RecordingHeader()))
         with watcher.watching(recorder):
             yield
         recorder.end()

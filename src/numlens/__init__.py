@@ -1,28 +1,26 @@
-"""Why a number is wrong (JAX), and why it is not the same twice (PyTorch).
+"""Why a number is wrong (JAX and PyTorch), and why it is not the same twice (PyTorch).
 
 The public names load on first use, so importing this package loads neither JAX nor PyTorch.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from numlens._errors import NoStableForm, NumlensError, Unsupported
+from numlens._errors import NumlensError, Unsupported
 from numlens._extras import require as _require
+from numlens._no_stable_form import NoStableForm
 
 if TYPE_CHECKING:
-    from numlens._decompiler import Program, decompile, decompile_jaxpr
-    from numlens._linter import lint
-    from numlens._report import Finding, Note
-    from numlens._runtime import TraceReport, assert_reproducible, trace
-    from numlens._stability import (
-        Explanation,
-        Fault,
-        FaultKind,
-        Repair,
-        StableProgram,
-        explain,
-        stabilize,
-    )
+    from numlens._catalog.finding import Finding, Note
+    from numlens._decompile import Program, decompile, decompile_jaxpr
+    from numlens._explain.api import explain
+    from numlens._explain.faults import Explanation, Fault, FaultKind, Repair
+    from numlens._lint import lint
+    from numlens._replay import assert_reproducible
+    from numlens._stabilize.api import stabilize
+    from numlens._stabilize.stable_program import StableProgram
+    from numlens._trace import TraceReport, trace
+    from numlens._watch.block import watch
 
 __version__ = "0.1.0"
 
@@ -46,20 +44,26 @@ __all__ = [
     "lint",
     "stabilize",
     "trace",
+    "watch",
 ]
 
 # Each package, with the extra that importing it needs, and the public names that it holds.
 _PACKAGES = {
-    "_decompiler": ("jax", "Program decompile decompile_jaxpr"),
-    "_stability": ("jax", "Explanation Fault FaultKind Repair StableProgram explain stabilize"),
-    "_linter": (None, "lint"),
-    "_report": (None, "Finding Note"),
-    "_runtime": (None, "TraceReport assert_reproducible trace"),
+    "_decompile": ("jax", "Program decompile decompile_jaxpr"),
+    "_explain.api": ("jax", "explain"),
+    "_explain.faults": (None, "Explanation Fault FaultKind Repair"),
+    "_stabilize.api": ("jax", "stabilize"),
+    "_stabilize.stable_program": ("jax", "StableProgram"),
+    "_watch.block": (None, "watch"),
+    "_lint": (None, "lint"),
+    "_catalog.finding": (None, "Finding Note"),
+    "_trace": (None, "TraceReport trace"),
+    "_replay": (None, "assert_reproducible"),
 }
 
 if not TYPE_CHECKING:  # A type checker that saw __getattr__ would accept every misspelt name.
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         for package, (extra, names) in _PACKAGES.items():
             if name in names.split():
                 if extra:

@@ -1,10 +1,5 @@
 """The errors that numlens raises. A message gives the cause, the place and what to do next."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from numlens._stability import Explanation
-
 
 class NumlensError(Exception):
     """numlens could not do what was asked. The base of all its errors."""
@@ -23,11 +18,3 @@ class Unsupported(NumlensError):
         self.primitive = primitive
         self.path = path
         self.line = line
-
-
-class NoStableForm(NumlensError):
-    """No rewrite makes the function right at the given input. ``explanation`` holds the faults."""
-
-    def __init__(self, message: str, explanation: "Explanation | None" = None) -> None:
-        super().__init__(message)
-        self.explanation = explanation

@@ -19,3 +19,12 @@ def require(extra: str, job: str) -> None:
             f"{job} needs {', '.join(missing)}. Install the [{extra}] extra: "
             f'run pip install ".[{extra}]" in a clone of numlens.'
         )
+
+
+def require_a_framework(job: str) -> None:
+    """Raise unless NumPy is there, as it is with either of the extras for a framework."""
+    if find_spec("numpy") is None:
+        raise NumlensError(
+            f"{job} needs JAX or PyTorch. Install the [jax] or the [torch] extra: "
+            'run pip install ".[jax]" or ".[torch]" in a clone of numlens.'
+        )

@@ -5,9 +5,10 @@ import re
 import textwrap
 from typing import TextIO
 
+import click
+
 WIDTH = 80
 
-_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "cyan": 36}
 # Control characters but tab and newline, direction overrides, and lone surrogates.
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -15,6 +16,11 @@ _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800
 def printable(text: str) -> str:
     """Spell out each character that a terminal would obey and not show."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    """Users' text, made safe to print where a line break would forge another entry."""
+    return printable(text).replace("\n", "\\n")
 
 
 def wants_colour(stream: TextIO) -> bool:
@@ -30,8 +36,9 @@ def paint(text: str, style: str, colour: bool) -> str:
     """``text`` in a style such as ``"bold red"``, or unchanged where ``colour`` is off."""
     if not colour or not text:
         return text
-    codes = ";".join(str(_STYLES[word]) for word in style.split())
-    return f"\x1b[{codes}m{text}\x1b[0m"
+    words = style.split()
+    hue = next((word for word in words if word != "bold"), None)
+    return click.style(text, fg=hue, bold="bold" in words or None)
 
 
 def wrap(text: str, first: str = "", rest: str | None = None) -> str:

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from numlens import NumlensError
 from numlens._cli import cli
-from numlens._decompiler.load.values import Values
+from numlens._cli.target.values import ArgumentReader
 
 SOFTPLUS = "lambda x: jnp.log(1 + jnp.exp(x))"
 PRINTED = "{ lambda ; a:f32[] b:f32[]. let\n c:f32[] = sin a\n d:f32[] = mul c b in (d,) }\n"
@@ -154,7 +154,7 @@ def test_x64_lasts_for_one_command():
     ],
 )
 def test_literals(word, expected):
-    found = Values(False, print).read(word)
+    found = ArgumentReader(False, print).read(word)
     assert jax.tree.map(type, found) == jax.tree.map(type, expected)
     jax.tree.map(np.testing.assert_array_equal, found, expected)
 
@@ -244,7 +244,9 @@ def test_any_argument_is_read_or_refused():
     for _ in range(3000):
         word = "".join(rng.choices(pieces, k=rng.randint(1, 5)))
         try:
-            jax.tree.leaves(Values(True, print).read(rng.choice(["%s", "[%s]", "{1: %s}"]) % word))
+            jax.tree.leaves(
+                ArgumentReader(True, print).read(rng.choice(["%s", "[%s]", "{1: %s}"]) % word)
+            )
             outcomes.add("read")
         except NumlensError:
             outcomes.add("refused")

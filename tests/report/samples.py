@@ -1,8 +1,12 @@
 """Reports to render."""
 
+import json
 from dataclasses import replace
 
-from numlens._report import Failure, Finding, Note, Report, Sources
+from numlens._catalog.finding import Finding, Note
+from numlens._catalog.report import FindingReport
+from numlens._report import Failure
+from numlens._source import Workspace
 
 SOURCE = """\
 def pool(values, group):
@@ -12,6 +16,8 @@ def pool(values, group):
 resized = F.interpolate(
     image, mode="bicubic")
 """
+CELLS = [{"cell_type": "markdown"}, {"cell_type": "code", "source": "x = torch.randn(3)"}]
+NOTEBOOK = json.dumps({"cells": CELLS}).encode()
 SUM = Finding(
     path="model.py",
     line=3,
@@ -59,17 +65,15 @@ SEED = Finding(
 
 
 def report(findings=(SUM, RESIZE, SEED), text=None, **fields):
-    def read(path, cell):
-        return text if text is not None else "x = torch.randn(3)" if cell else SOURCE
-
+    source = (SOURCE if text is None else text).encode(errors="replace")
+    buffers = {finding.path: source for finding in findings} | {"study.ipynb": NOTEBOOK}
     defaults = {
         "command": "lint",
         "errors": [Failure(path="old.py", message="invalid syntax at line 2")],
         "scope": "4 files",
         "torch_version": "2.13",
-        "titles": {"ND101": "an operation adds floating-point values in no fixed order"},
     }
-    return Report(findings=findings, sources=Sources(read), **defaults | fields)
+    return FindingReport(findings=findings, sources=Workspace(buffers), **defaults | fields)
 
 
 def hostile(text):

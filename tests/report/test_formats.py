@@ -16,7 +16,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from numlens._report import FORMATS, Findings, Sources, render
+from numlens._catalog.finding import Findings
+from numlens._report import FORMATS, render
+from numlens._source import Workspace
 from tests.report.samples import RESIZE, SEED, SUM, hostile, many, report
 
 QUICK = settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -81,7 +83,7 @@ def test_a_long_line_is_cut_around_its_caret(before, length, after):
 def test_sources_follow_pythons_rules(tmp_path):
     (tmp_path / "a.py").write_bytes("# coding: latin-1\r\n\f\ré = 1\n".encode("latin-1"))
     (tmp_path / "b.py").write_bytes("\ufeffa = '\u2028'\nb".encode())
-    sources = Sources()
+    sources = Workspace()
     assert sources.line(str(tmp_path / "a.py"), 3) == "é = 1"
     assert sources.lines(str(tmp_path / "b.py")) == ["a = '\u2028'", "b"]
     assert sources.line(str(tmp_path / "b.py"), 3) is None
@@ -170,7 +172,8 @@ def test_findings_display_in_jupyter(tmp_path):
 
 def test_only_the_chosen_renderer_is_imported():
     code = (
-        "import sys; from numlens._report import Report, render; render(Report(command='lint'));"
+        "import sys; from numlens._catalog.report import FindingReport;"
+        "from numlens._report import render; render(FindingReport(command='lint'));"
         "print([name for name in ('rich', 'jinja2', 'pygments', 'csv') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

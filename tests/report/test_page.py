@@ -84,7 +84,7 @@ def test_both_schemes_are_legible(show, scheme):
     page.picture(scheme)
     ground = luminance(page["body"].value_of_css_property("background-color"))
     assert (ground > 0.5) == (scheme == "light")
-    for selector in ("h1", ".tally", ".k", ".s", ".n", ".c", ".fixed b", ".raises h3 b"):
+    for selector in ("h1", ".tally", ".k", ".s", ".n", ".c", ".green b", ".red h3 b"):
         low, high = sorted([ground, luminance(page[selector].value_of_css_property("color"))])
         assert (high + 0.05) / (low + 0.05) >= 4.5, selector
 
@@ -99,9 +99,9 @@ def test_a_narrow_screen_needs_no_sideways_scrolling(show, sample, request):
 def test_the_filters(show):
     page = show(report())
     assert page["mark"].text == "values.new_zeros(8).index_add(0, group, values * 0.5)"
-    page[".verdict .raises"].click()
+    page[".verdict [value=raises]"].click()
     assert (page.codes(), page["#shown"].text) == (["ND102"], "Showing 1 of 3")
-    page[".verdict .raises"].click()
+    page[".verdict [value=raises]"].click()
     page["option[value=cpu]"].click()
     assert page.codes() == ["ND102", "ND201"]
     page["option[value=certain]"].click()

@@ -3,8 +3,8 @@
 ``operations/*.toml`` holds one entry an operation; ``operations/README.md`` explains the fields.
 """
 
-from numlens._catalog.loader import by_aten, by_call, find, operations, signatures
-from numlens._catalog.model import Behaviour, Operation, Signature
+from numlens._catalog.loader import by_aten, by_call, find, operations, packages, signatures
+from numlens._catalog.model import Behaviour, Entry, Signature
 from numlens._catalog.rules import Rule, rules
 from numlens._catalog.versions import (
     NEWEST,
@@ -21,7 +21,7 @@ __all__ = [
     "OLDEST",
     "VERIFIED_FROM",
     "Behaviour",
-    "Operation",
+    "Entry",
     "Rule",
     "Signature",
     "Version",
@@ -30,6 +30,7 @@ __all__ = [
     "find",
     "nearest",
     "operations",
+    "packages",
     "parse_version",
     "rules",
     "show_version",

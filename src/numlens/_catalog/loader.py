@@ -8,32 +8,40 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from numlens._catalog.model import Behaviour, Operation, Signature
+from numlens._catalog.model import Behaviour, Entry, Signature
 from numlens._catalog.versions import NEWEST, OLDEST, VERIFIED_FROM, parse_version
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "operations")
 _PREFIXES = {"nn": "torch.nn", "F": "torch.nn.functional", "Tensor": "torch.Tensor"}
 _BRACES = re.compile(r"\{([^{}]*)\}")
 _ROW_KEYS = ("varies", "mode", "evidence", "when", "needs")
+_LIST_KEYS = ("devices", "presumed_unmet", "also_learned")
 _BEFORE_VERIFIED = (VERIFIED_FROM[0], VERIFIED_FROM[1] - 1)
 
 
 @cache
-def operations() -> Mapping[str, Operation]:
+def operations() -> Mapping[str, Entry]:
     """Every operation, by its id."""
     return {name: _operation(name, entry) for name, entry in _entries().items()}
 
 
 @cache
-def by_call() -> Mapping[str, tuple[Operation, ...]]:
+def by_call() -> Mapping[str, tuple[Entry, ...]]:
     """The operations that each qualified Python name can stand for."""
     return _index("calls")
 
 
 @cache
-def by_aten() -> Mapping[str, tuple[Operation, ...]]:
+def by_aten() -> Mapping[str, tuple[Entry, ...]]:
     """The operations whose varying work each ATen operator does, by the name in the entry."""
     return _index("aten")
+
+
+@cache
+def packages() -> Mapping[str, str]:
+    """The spellings that stand for a package of layers, each with the pattern of its members."""
+    entries = operations().values()
+    return {name: entry.members for entry in entries if entry.members for name in entry.calls}
 
 
 @cache
@@ -48,7 +56,7 @@ def signatures() -> Mapping[str, Signature]:
     return found
 
 
-def find(word: str) -> list[Operation]:
+def find(word: str) -> list[Entry]:
     """The operations that a user may mean: by id, or by the end of a Python or ATen name."""
     word = word.removeprefix("aten::").removeprefix("aten.")
     head, dot, rest = word.partition(".")
@@ -70,21 +78,21 @@ def _entries() -> dict[str, dict[str, Any]]:
     return entries
 
 
-def _index(field: str) -> dict[str, tuple[Operation, ...]]:
-    index: dict[str, tuple[Operation, ...]] = {}
+def _index(field: str) -> dict[str, tuple[Entry, ...]]:
+    index: dict[str, tuple[Entry, ...]] = {}
     for operation in operations().values():
         for name in getattr(operation, field):
             index[name] = (*index.get(name, ()), operation)
     return index
 
 
-def _operation(name: str, entry: dict[str, Any]) -> Operation:
+def _operation(name: str, entry: dict[str, Any]) -> Entry:
     fields = {key: entry[key] for key in entry.keys() - {*_ROW_KEYS, "documented"}}
     fields["calls"] = tuple(n for call in entry["calls"] for n in _expand(call.partition("(")[0]))
     fields["aten"] = tuple(n for pattern in entry.get("aten", ()) for n in _braces(pattern))
-    fields["devices"] = tuple(entry["devices"])
+    fields |= {key: tuple(entry[key]) for key in _LIST_KEYS if key in entry}
     fields["history"] = tuple(_history(entry))
-    return Operation(id=name, **fields)
+    return Entry(id=name, **fields)
 
 
 def _history(entry: dict[str, Any]) -> Iterator[Behaviour]:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from numlens._catalog.versions import NEWEST, OLDEST, Version, show_version
 
 Evidence = Literal["observed", "code", "documented"]
-Mode = Literal["fixed", "raises", "unaffected"]
+DeterministicMode = Literal["fixed", "raises", "unaffected"]
 Phase = Literal["forward", "backward", "both"]
 Test = bool | str | list[str]
 
@@ -50,7 +50,7 @@ class Behaviour(NamedTuple):
     since: Version
     until: Version
     varies: bool | None  # None: not settled.
-    mode: Mode | None  # Under deterministic mode. None: not verified.
+    mode: DeterministicMode | None  # Under deterministic mode. None: not verified.
     evidence: Evidence
     when: Mapping[str, Test]
     needs: tuple[str, ...]
@@ -78,7 +78,7 @@ class Behaviour(NamedTuple):
         return arguments + [NEEDS[need] for need in self.needs]
 
 
-class Operation(NamedTuple):
+class Entry(NamedTuple):
     """One way in which PyTorch, or a library on top of it, can vary between runs."""
 
     id: str
@@ -95,6 +95,19 @@ class Operation(NamedTuple):
     note: str = ""
     warn_only_varies: bool = False
     report_once: bool = False
+    members: str | None = None
+    subject: str | None = None
+    runs_later: bool = False
+    safe_with: Literal["math-attention", "cudnn-deterministic"] | None = None
+    presumed_unmet: tuple[str, ...] = ()
+    also_learned: tuple[str, ...] = ()
+    index_along_dim: bool = False
+    often_integer: bool = False
+
+    @property
+    def is_about_unwritten_memory(self) -> bool:
+        """Whether what happens to the result decides, and not the call itself."""
+        return any("unwritten" in row.needs for row in self.history)
 
     def at(self, version: Version) -> Behaviour | None:
         """Its behaviour in a covered release, or None where nothing is known of it there."""

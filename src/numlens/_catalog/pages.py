@@ -2,27 +2,21 @@
 
 import textwrap
 from collections.abc import Iterator
-from difflib import get_close_matches
 
 from numlens._catalog.loader import by_call, find, operations
-from numlens._catalog.model import Behaviour, Operation
+from numlens._catalog.model import Behaviour, Entry
 from numlens._catalog.rules import Rule, rules
+from numlens._catalog.wording import MODES, where
 from numlens._errors import NumlensError
+from numlens._phrases import closest
 from numlens._terminal import paint, wrap
 
-_MODES = {
-    "fixed": "deterministic mode fixes it",
-    "raises": "deterministic mode raises an error",
-    "unaffected": "deterministic mode does not help",
-    None: "what deterministic mode does is not verified",
-}
+_LEAST_SIMILARITY = 0.7  # With hundreds of topics, nearly any word is somewhat like one.
 _EVIDENCE = {
     "observed": "observed on a CPU",
     "code": "read from code",
     "documented": "from the documentation alone",
 }
-_DEVICES = {"cpu": "the CPU", "cuda": "CUDA"}
-_PHASES = {"forward": "the forward pass", "backward": "the backward pass", "both": "both passes"}
 
 
 def page(word: str | None, colour: bool) -> str:
@@ -53,20 +47,15 @@ def verdict(row: Behaviour, with_conditions: bool = True) -> str:
     if row.varies is None:
         return "not settled, so not reported"
     if not row.varies:
-        return "does not vary, but " + _MODES[row.mode] if row.mode == "raises" else "safe"
+        return "does not vary, but " + MODES[row.mode] if row.mode == "raises" else "safe"
     conditions = " and ".join(row.conditions) if with_conditions else ""
-    return f"varies{f' if {conditions}' if conditions else ''}; {_MODES[row.mode]}"
+    return f"varies{f' if {conditions}' if conditions else ''}; {MODES[row.mode]}"
 
 
-def shared_conditions(operation: Operation) -> str:
+def shared_conditions(operation: Entry) -> str:
     """Its conditions, where they are the same in every release."""
     distinct = {" and ".join(row.conditions) for row in operation.history}
     return distinct.pop() if len(distinct) == 1 else ""
-
-
-def where(operation: Operation) -> str:
-    devices = " and ".join(_DEVICES[device] for device in operation.devices)
-    return f"on {devices}, in {_PHASES[operation.phase]}"
 
 
 def evidence(row: Behaviour) -> str:
@@ -74,9 +63,8 @@ def evidence(row: Behaviour) -> str:
 
 
 def _hint(word: str) -> str:
-    close = get_close_matches(word.rpartition(".")[2], topics(), 3, 0.7)
-    if close:
-        return f"Did you mean {' or '.join(close)}?"
+    if close := closest(word.rpartition(".")[2], topics(), _LEAST_SIMILARITY):
+        return f"Did you mean {close}?"
     return "An operation that the catalog lacks is not known to vary. numlens rule lists the rules."
 
 
@@ -101,11 +89,11 @@ def _rule_page(rule: Rule, colour: bool) -> Iterator[str]:
         yield wrap(", ".join(sorted(own)), "Operations: ", "  ")
 
 
-def _ever_varies(operation: Operation) -> bool:
+def _ever_varies(operation: Entry) -> bool:
     return any(row.varies for row in operation.history)
 
 
-def _operation_page(operation: Operation, colour: bool) -> Iterator[str]:
+def _operation_page(operation: Entry, colour: bool) -> Iterator[str]:
     yield paint(wrap(f"{operation.id} ({operation.code}) {operation.why}."), "bold", colour)
     if shared := shared_conditions(operation):
         yield wrap(f"This is the case in which {shared}.")
@@ -116,7 +104,7 @@ def _operation_page(operation: Operation, colour: bool) -> Iterator[str]:
         )
         for row in operation.history
     ]
-    yield "\n".join([f"By PyTorch release, {where(operation)}:", *rows])
+    yield "\n".join([f"By PyTorch release, {where(operation.devices, operation.phase)}:", *rows])
     if operation.note:
         yield wrap(operation.note)
     if _ever_varies(operation) or operation.history[0].varies is None:

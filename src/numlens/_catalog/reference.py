@@ -4,9 +4,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from numlens._catalog import pages
+from numlens._catalog import pages, wording
 from numlens._catalog.loader import operations
-from numlens._catalog.model import Operation
+from numlens._catalog.model import Entry
 from numlens._catalog.rules import rules
 from numlens._files import write_files
 
@@ -53,7 +53,7 @@ def _operations() -> Iterator[str]:
         yield from _operation(operations()[name])
 
 
-def _operation(operation: Operation) -> Iterator[str]:
+def _operation(operation: Entry) -> Iterator[str]:
     shared = pages.shared_conditions(operation)
     yield f"## {operation.id}"
     yield ", ".join(f"`{name}`" for name in operation.calls)
@@ -61,7 +61,7 @@ def _operation(operation: Operation) -> Iterator[str]:
         filter(
             None,
             [
-                f"It {operation.why} ({pages.where(operation)}).",
+                f"It {operation.why} ({wording.where(operation.devices, operation.phase)}).",
                 shared and f"This is the case in which {shared}.",
                 operation.note,
                 f"Rule: [{operation.code}](rules.md#{operation.code.lower()}).",

@@ -1,7 +1,6 @@
 """The ``numlens`` command. Each subcommand is the ``command`` of the module with its name."""
 
 import io
-import os
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -9,12 +8,9 @@ from typing import NoReturn
 import click
 
 from numlens import __version__
-from numlens._cli.output import FAILED, note
-from numlens._errors import NumlensError
+from numlens._cli.failures import failures_reported, open_closed_streams
 
 _COMMANDS = ("decompile", "explain", "stabilize", "lint", "rule", "trace", "replay", "measure")
-_INTERRUPTED = 130
-_PIPE_CLOSED = 141
 
 
 class _Commands(click.Group):
@@ -29,31 +25,25 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with failures_reported():  # --help and --version write their text here.
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> NoReturn:
-        """Run the command, which returns its exit status, and turn errors into messages."""
-        try:
-            status = super().invoke(ctx)
-            sys.stdout.flush()
-        except NumlensError as error:
-            note(str(error), label="error")
-            status = FAILED
-        except KeyboardInterrupt:
-            status = _INTERRUPTED
-        except BrokenPipeError:
-            # Python flushes standard output once more on its way out.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            status = _PIPE_CLOSED
-        ctx.exit(status or 0)
+        """Run the command, which returns its exit status, and leave with that."""
+        with failures_reported():
+            ctx.exit(super().invoke(ctx) or 0)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, "--version", prog_name="numlens", message="%(prog)s %(version)s")
 def cli() -> None:
-    """Why a number is wrong (JAX), and why it is not the same twice (PyTorch).
+    """Why a number is wrong (JAX, PyTorch), and why it is not the same twice (PyTorch).
 
     \b
     Examples:
       numlens decompile 'lambda x: jnp.log(1 + jnp.exp(x))' 100.0 --grad
+      numlens explain train.py --epochs 1
       numlens explain model.py:loss params.npz x.npy --grad
       numlens stabilize 'lambda x: jnp.log(1 + jnp.exp(x))' 100.0 --grad
       numlens lint src/
@@ -67,6 +57,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    open_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")
     cli(prog_name="numlens")

@@ -1,18 +1,19 @@
 """``numlens decompile``: a function, or a printed jaxpr, as readable Python."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 import click
 
-from numlens._cli.output import CLEAN, deliver, in_colour, note, output_option
-from numlens._cli.targets import SETTINGS, Request, quiet, resolve, target_options, use_x64
-from numlens._errors import NumlensError
+from numlens._cli.output import CLEAN, output_option
+from numlens._cli.output_file import OutputFile
+from numlens._cli.program_output import deliver_program
+from numlens._cli.target.options import SETTINGS, Request, python_call, quiet, target_options
 from numlens._extras import require
-from numlens._terminal import highlighted
 
 if TYPE_CHECKING:
-    from numlens._decompiler import Program
+    from numlens._decompile import Program
+    from numlens._decompile.emit.options import Options
 
 
 @click.command(context_settings=SETTINGS, short_help="A function or a printed jaxpr, as Python.")
@@ -22,7 +23,14 @@ if TYPE_CHECKING:
 @click.option("--literal", is_flag=True, help="Write one statement for each equation.")
 @click.option("--name", metavar="NAME", help="What to call the function.")
 @output_option
-def command(request: Request, output: Path | None, **options: Any) -> int:
+def command(
+    request: Request,
+    output: OutputFile | None,
+    name: str | None,
+    shapes: bool,
+    lines: bool,
+    literal: bool,
+) -> int:
     """Write a JAX function, or a printed jaxpr, as readable Python.
 
     TARGET is file.py:name, package.module:name, a quoted lambda (with jax, jnp, lax and np in
@@ -39,45 +47,26 @@ def command(request: Request, output: Path | None, **options: Any) -> int:
       numlens decompile jaxpr.txt
     """
     require("jax", "numlens decompile")
+    from numlens._decompile.emit.options import Options
+
     with quiet():
-        program = _decompiled(request, options)
-    if output is not None:
-        program.save(output)
-        if program.constants:
-            note(f"the large constants are in {output.with_suffix('.npz')}. Keep the two together.")
-        return CLEAN
-    deliver(highlighted(program.source) if in_colour(None) else program.source, None)
-    if program.constants:
-        note(
-            "this source loads its large constants from a .npz file. "
-            "Use --output FILE.py to write both."
+        program = _decompiled(
+            request, Options(name=name, shapes=shapes, lines=lines, literal=literal)
         )
+    deliver_program(program, output, request.words)
     return CLEAN
 
 
-def _decompiled(request: Request, options: dict[str, Any]) -> "Program":
-    from numlens._decompiler import decompile
-    from numlens._decompiler.load.printed import printed_text
+def _decompiled(request: Request, options: "Options") -> "Program":
+    from numlens._cli.target.printed import PrintedTarget, printed_text
+    from numlens._decompile import decompile
 
     if (text := printed_text(request.target)) is not None:
-        return _from_text(text, request, options)
-    call = resolve(request, types=True)
-    static: dict[str, Any] = {
-        "static_argnums": call.static_argnums,
-        "static_argnames": call.static_argnames,
-    }
-    return decompile(call.function, **static, **options)(*call.args, **call.kwargs)
-
-
-def _from_text(text: str, request: Request, options: dict[str, Any]) -> "Program":
-    from numlens._decompiler.load.call import read_arguments
-    from numlens._decompiler.load.printed import decompile_printed
-    from numlens._decompiler.load.values import Values
-
-    if request.x64:
-        use_x64()
-    given, named = read_arguments(None, request.words, request.args_from, (), Values(True, note))
-    if named or request.static:
-        raise NumlensError("a printed jaxpr has no named or static arguments. Leave them out.")
-    argnums = request.argnums if request.grad or request.argnums else None
-    return decompile_printed(text, given, argnums, **options)
+        return PrintedTarget(text, request).decompiled(options)
+    call = python_call(request, types=True)
+    return decompile(
+        call.function,
+        static_argnums=call.static_argnums,
+        static_argnames=call.static_argnames,
+        **asdict(options),
+    )(*call.args, **call.kwargs)

@@ -5,22 +5,35 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 from click.core import ParameterSource
 
-from numlens._cli.output import CLEAN, FAILED, FOUND, deliver, in_colour, note, output_option
+from numlens._catalog.report import FindingReport
+from numlens._cli.output import (
+    CLEAN,
+    FAILED,
+    FOUND,
+    deliver,
+    deliver_diff,
+    in_colour,
+    note,
+    output_option,
+)
+from numlens._cli.output_file import OutputFile
 from numlens._cli.reporting import format_option, hand_over, status, tell
+from numlens._collector import collector_paused
 from numlens._files import write_files
-from numlens._report import Report
-from numlens._report.wording import counted
-from numlens._terminal import WIDTH, printable
+from numlens._phrases import counted
+from numlens._source import Workspace
+from numlens._terminal import WIDTH
 
 if TYPE_CHECKING:
-    from numlens._linter.run import Run
+    from numlens._lint.run import Run
 
-_SECONDS_BEFORE_PROGRESS = 1.0
+_SECONDS_BEFORE_PROGRESS = 1.0  # A shorter run needs no sign of life.
+_SECONDS_BETWEEN_UPDATES = 0.1
 
 
 def _complete_codes(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
@@ -30,7 +43,7 @@ def _complete_codes(ctx: click.Context, param: click.Parameter, start: str) -> l
     return [earlier + comma + code for code in rules() if code.startswith(last.upper())]
 
 
-def _codes_option(name: str, help: str) -> Callable[[Any], Any]:
+def _codes_option(name: str, help: str) -> Callable[[Callable[..., int]], Callable[..., int]]:
     return click.option(
         name, metavar="CODES", multiple=True, shell_complete=_complete_codes, help=help
     )
@@ -88,7 +101,7 @@ def command(
     update_baseline: bool,
     fix: bool,
     diff: bool,
-    output: Path | None,
+    output: OutputFile | None,
     stdin_filename: str | None,
     **options: object,
 ) -> int:
@@ -104,27 +117,27 @@ def command(
       numlens lint --torch-version 2.1 --device cuda train.py
       numlens lint --baseline numlens-baseline.json --update-baseline
     """
-    from numlens._linter import settings
-    from numlens._linter.run import Piped, Run
-    from numlens._linter.source import LARGEST_NOTEBOOK
+    from numlens._lint import config
+    from numlens._lint.run import Run
+    from numlens._source.reading import LARGEST_NOTEBOOK
 
-    piped = None
+    piped = {}
     if "-" in paths or (stdin_filename and not paths):
-        name = settings.shown_path(stdin_filename) if stdin_filename else "-"
-        piped = Piped(name, sys.stdin.buffer.read(LARGEST_NOTEBOOK + 1))
+        name = config.shown_path(stdin_filename) if stdin_filename else "-"
+        piped[name] = sys.stdin.buffer.read(LARGEST_NOTEBOOK + 1)
     names = [path for path in paths if path != "-"] or ([] if piped else ["."])
-    chosen = settings.load([*names, *([piped.name] if piped else [])], _given(options))
-    _refuse_clashes(update_baseline, fix, diff, piped is not None, chosen.baseline)
+    chosen = config.load([*names, *piped], _given(options))
+    _refuse_clashes(update_baseline, fix, diff, bool(piped), chosen.baseline)
 
     def start() -> Run:
-        gc.disable()
-        try:
-            return Run(names, chosen, piped=piped, progress=_progress(), may_spawn=True)
-        finally:
+        with collector_paused():
+            run = Run(names, chosen, Workspace(piped), progress=_progress(), may_spawn=True)
             gc.freeze()  # The process is about to end, so to free the model would only delay that.
-            gc.enable()
+        return run
 
     run = start()
+    if output is not None:
+        output.path()  # Refuses a file that was linted, before --fix changes any.
     if update_baseline and chosen.baseline is not None:
         return _update_baseline(run, chosen.baseline)
     if diff:
@@ -157,7 +170,7 @@ def _progress() -> Callable[[int, int], None] | None:
     def show(done: int, total: int) -> None:
         nonlocal due, shown
         if done < total and time.monotonic() > due:
-            due, shown = time.monotonic() + 0.1, True
+            due, shown = time.monotonic() + _SECONDS_BETWEEN_UPDATES, True
             print(f"\rreading file {done:,} of {total:,}", end="", file=sys.stderr, flush=True)
         elif done == total and shown:
             print(f"\r{' ' * (WIDTH // 2)}\r", end="", file=sys.stderr, flush=True)
@@ -165,10 +178,10 @@ def _progress() -> Callable[[int, int], None] | None:
     return show
 
 
-def _report(run: "Run", output: Path | None) -> int:
+def _report(run: "Run", output: OutputFile | None) -> int:
     report, format = run.report(), run.settings.format
     if run.settings.statistics:
-        from numlens._linter import statistics
+        from numlens._lint import statistics
 
         deliver(statistics.render(report, format, in_colour(output)), output)
         tell(report)
@@ -184,16 +197,15 @@ def _report(run: "Run", output: Path | None) -> int:
 def _update_baseline(run: "Run", path: str) -> int:
     run.accept_all(path)
     errors = run.report().errors
-    tell(Report(command="lint", errors=errors))
+    tell(FindingReport(command="lint", errors=errors))
     note(f"{path} now accepts the {counted(len(run.selected), 'finding')} in these files.")
     return FAILED if errors else CLEAN
 
 
-def _show_diff(run: "Run", output: Path | None) -> int:
+def _show_diff(run: "Run", output: OutputFile | None) -> int:
     report = run.report()
     text = "".join(file.diff() for file in run.fixed(report.findings))
-    is_shown = output is None and sys.stdout.isatty()
-    deliver(printable(text.replace("\r\n", "\n")) if is_shown else text, output)
+    deliver_diff(text, output)
     tell(report)
     fixable = len(run.fixable(report.findings))
     note(f"--fix would mend {fixable:,} of {counted(len(report.findings), 'finding')}.")

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from numlens._cli.output import CLEAN, FAILED, FOUND, deliver, in_colour, note, output_option
+from numlens._cli.output_file import OutputFile
 from numlens._extras import require
 
 
@@ -57,7 +58,7 @@ def command(
     dtype: str,
     runs: int,
     format: str,
-    output: Path | None,
+    output: OutputFile | None,
 ) -> int:
     """Measure how much operations vary here, and what determinism costs.
 
@@ -72,12 +73,14 @@ def command(
       numlens lint src --format json | numlens measure --from -
     """
     require("torch", "numlens measure")
-    from numlens._runtime.measuring import formats, selection
-    from numlens._runtime.measuring.command import measure_all
+    from numlens._measure import formats, selection
+    from numlens._measure.command import measure_all
 
     if everything == bool(names or report):
         raise click.UsageError("name some operations, or give one of --all and --from.")
     chosen = selection.by_names(names) + (selection.by_report(report) if report else [])
+    if output is not None:
+        output.path()  # Refuses the report that was just read, before the long part.
     with _progress() as progress:
         results = measure_all(
             None if everything else chosen, device=device, dtype=dtype, runs=runs, progress=progress

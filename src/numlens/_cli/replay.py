@@ -6,6 +6,7 @@ import click
 
 from numlens._cli import running
 from numlens._cli.output import output_option
+from numlens._cli.output_file import OutputFile
 from numlens._cli.reporting import format_option
 from numlens._extras import require
 
@@ -39,7 +40,7 @@ def command(
     save: Path | None,
     against: Path | None,
     format: str,
-    output: Path | None,
+    output: OutputFile | None,
 ) -> int:
     """Run a script twice, and name the first line that differs.
 
@@ -54,13 +55,22 @@ def command(
       numlens replay --against laptop.rec train.py
     """
     require("torch", "numlens replay")
-    from numlens._runtime.launch.ranks import Ranks
-    from numlens._runtime.replaying.command import Options, replay
+    from numlens._replay.command import ReplayOptions, replay
+    from numlens._replay.saved import check_target
+    from numlens._torch.torchrun import find_ranks
 
     if runs == 1 and not (save or against):
         raise click.UsageError("one run has nothing to compare with. Add --save or --against.")
-    script, ranks = running.script_of(name, arguments, is_module, output), Ranks()
-    options = Options(
+    script, ranks = running.script_of(name, arguments, is_module, output), find_ranks()
+    if output is not None:
+        for recording, flag in ((save, "--save"), (against, "--against")):
+            for path in (recording, ranks.own(recording)) if recording else ():
+                output.refuse_same(path, flag)
+    output = running.output_of_rank(output, script, ranks)
+    if save is not None:
+        check_target(ranks.own(save))
+        running.refuse_input(OutputFile(ranks.own(save), "--save"), script, "a recording")
+    options = ReplayOptions(
         runs=runs or (1 if save or against else 2),
         max_ops=max_ops,
         save=save,

@@ -1,10 +1,9 @@
-"""What ``lint``, ``trace`` and ``replay`` share: ``--format``, and handing over a report."""
-
-from pathlib import Path
+"""What the commands that report share: ``--format``, and handing over a report."""
 
 import click
 
 from numlens._cli.output import CLEAN, FAILED, FOUND, deliver, in_colour, note
+from numlens._cli.output_file import OutputFile
 from numlens._report import FORMATS, Report, render
 
 format_option = click.option(
@@ -17,7 +16,7 @@ format_option = click.option(
 )
 
 
-def hand_over(report: Report, format: str, output: Path | None) -> int:
+def hand_over(report: Report, format: str, output: OutputFile | None) -> int:
     """Deliver the report, tell its remarks and errors, and give the exit status."""
     try:
         deliver(render(report, format, colour=in_colour(output)), output)
@@ -35,4 +34,4 @@ def tell(report: Report) -> None:
 
 
 def status(report: Report) -> int:
-    return FAILED if report.errors else FOUND if report.findings else CLEAN
+    return FAILED if report.errors else FOUND if report.count() else CLEAN

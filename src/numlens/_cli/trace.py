@@ -1,11 +1,10 @@
 """``numlens trace``."""
 
-from pathlib import Path
-
 import click
 
 from numlens._cli import running
 from numlens._cli.output import output_option
+from numlens._cli.output_file import OutputFile
 from numlens._cli.reporting import format_option
 from numlens._extras import require
 
@@ -26,7 +25,7 @@ def command(
     is_module: bool,
     impact: bool,
     format: str,
-    output: Path | None,
+    output: OutputFile | None,
 ) -> int:
     """Run a script, and list the operations that would vary.
 
@@ -40,10 +39,11 @@ def command(
       torchrun --nproc-per-node 2 -m numlens trace train.py
     """
     require("torch", "numlens trace")
-    from numlens._runtime.launch.ranks import Ranks
-    from numlens._runtime.tracing.command import trace_script
+    from numlens._torch.torchrun import find_ranks
+    from numlens._trace.command import trace_script
 
-    script, ranks = running.script_of(name, arguments, is_module, output), Ranks()
+    script, ranks = running.script_of(name, arguments, is_module, output), find_ranks()
+    output = running.output_of_rank(output, script, ranks)
     report, interrupted = trace_script(
         script,
         ranks,

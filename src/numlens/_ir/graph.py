@@ -1,37 +1,54 @@
 """Values, operations and graphs.
 
 A graph is closed: all that it uses is an input or a constant. One graph may serve many operations.
-An operation has JAX's name for its primitive, and JAX's parameters less those that are None. These
-primitives hold graphs:
+An operation has JAX's name for its primitive, and JAX's parameters less those that are None.
 
-- ``jit``, ``remat2``, ``shard_map``: ``graph``, on the operation's own inputs.
-- ``custom_jvp_call``, ``custom_vjp_call``: ``graph``, and ``rule``, which traces the derivative
-  rule when called. The first ``num_consts`` inputs are closed over.
-- ``scan``: ``graph``, on ``num_consts`` constants, ``num_carry`` carries, then the slices.
-- ``while``: ``cond`` and ``body``, each on its own constants and then the carries. The inputs are
-  ``cond_nconsts`` constants, ``body_nconsts`` constants, then the carries.
-- ``cond``: ``branches``, on all inputs but the first, which is the index.
+Some parameters hold graphs. ``control.py`` has views of the loops, choices and calls. Besides,
+``shard_map`` has a ``graph``; and ``custom_jvp_call`` and ``custom_vjp_call`` have a ``rule``,
+which traces the derivative rule when called, and close over their first ``num_consts`` operands.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from numlens._ir.origin import Origin
 
+if TYPE_CHECKING:
+    from jax.extend.core import JaxprEqn
+
+
+Shape = tuple[int, ...]  # JAX's symbolic sizes may stand in for the ints.
+
 
 class Type(NamedTuple):
-    """What a value is. A size in ``shape`` is an int, or one of JAX's symbolic dimensions."""
+    """What a value is. JAX's dtypes of random keys may stand in for NumPy's dtypes."""
 
-    dtype: Any
-    shape: tuple[Any, ...]
+    dtype: np.dtype
+    shape: Shape
     weak: bool = False
     kind: Literal["array", "ref", "token"] = "array"
     # How the value is spread over a mesh, as arguments of ``jax.ShapeDtypeStruct``.
     placement: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def dtype_shape(self) -> tuple[np.dtype, tuple[int, ...]]:
+        """Equal for types whose arrays are laid out alike."""
+        return self[:2]
+
+    @property
+    def dtype_shape_weak(self) -> tuple[np.dtype, tuple[int, ...], bool]:
+        """Equal for types that also promote alike."""
+        return self[:3]
+
+    @property
+    def unplaced(self) -> Type:
+        """The same type, on no mesh."""
+        return self._replace(placement=()) if self.placement else self
 
     @property
     def family(self) -> str:
@@ -52,10 +69,10 @@ class Type(NamedTuple):
         return f"Ref{{{text}}}" if self.kind == "ref" else text
 
 
-_FAMILIES: dict[Any, str] = {}
+_FAMILIES: dict[np.dtype, str] = {}
 
 
-def _family(dtype: Any) -> str:
+def _family(dtype: np.dtype) -> str:
     name = str(dtype).replace("bfloat", "float")
     families = ("bool", "int", "uint", "float", "complex", "key")
     _FAMILIES[dtype] = next((family for family in families if name.startswith(family)), "other")
@@ -71,6 +88,7 @@ class Value:
     producer: Operation | None = field(default=None, repr=False)
     primal: Value | None = field(default=None, repr=False)  # The value whose cotangent this is.
     hint: str | None = None  # A name that its use suggests.
+    elided: bool = False  # Whether it is an input for a constant that printed text left out.
 
 
 @dataclass(eq=False, slots=True)
@@ -82,7 +100,7 @@ class Constant:
     name: str | None = None
 
     @classmethod
-    def scalar(cls, number: Any, dtype: Any, weak: bool = False) -> Constant:
+    def scalar(cls, number: ArrayLike, dtype: DTypeLike, weak: bool = False) -> Constant:
         return cls(Type(np.dtype(dtype), (), weak), np.asarray(number, dtype))
 
     @property
@@ -96,7 +114,11 @@ Atom = Value | Constant
 
 @dataclass(eq=False, slots=True)
 class Operation:
-    """One primitive, applied. Making it sets the ``producer`` of its outputs."""
+    """One primitive, applied. Making it sets the ``producer`` of its outputs.
+
+    The primitive, the parameters and the types alone say what it computes. ``params`` is never
+    changed in place: a changed operation gets a new dict.
+    """
 
     primitive: str
     inputs: list[Atom]
@@ -106,7 +128,12 @@ class Operation:
     callee: str | None = None  # The JAX function that the user called there, if it was seen.
     backward: bool = False
     effectful: bool = False
-    equation: Any = field(default=None, repr=False)  # JAX's own, for a live program.
+    # The JAX equation that it comes from, in a live program. See ``shortcut`` for running it.
+    equation: JaxprEqn | None = field(default=None, repr=False)
+    # The primitive and the parameters that ``equation`` was read as.
+    traced_as: tuple[str, object] | None = field(default=None, repr=False)
+    printed: bool = False  # Read from text, which has no weak types, rules or Python objects.
+    device: int | None = None  # Whose copy it is, in a ``shard_map`` that was written out.
 
     def __post_init__(self) -> None:
         for value in self.outputs:
@@ -116,6 +143,14 @@ class Operation:
     def type(self) -> Type:
         """The type of the first result."""
         return self.outputs[0].type
+
+    @property
+    def shortcut(self) -> JaxprEqn | None:
+        """The JAX equation, if this is still the operation that was read from it."""
+        if self.traced_as is None:
+            return None
+        primitive, params = self.traced_as
+        return self.equation if primitive == self.primitive and params is self.params else None
 
 
 @dataclass(eq=False, slots=True)

@@ -25,6 +25,7 @@ class Origin:
     function: str = ""
     caller: Origin | None = field(default=None, repr=False)
     installed: bool = False  # In an installed library such as Flax, not in the user's own files.
+    printed: bool = False  # In the text of a printed jaxpr, not in Python source.
 
     @property
     def line(self) -> int:

@@ -1,7 +1,6 @@
 """Visiting and comparing graphs."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -39,19 +38,19 @@ def fingerprint(graph: Graph) -> Hashable:
     steps = []
     for operation in graph.operations:
         params = {key: value for key, value in operation.params.items() if key not in _INCIDENTAL}
-        types = tuple(value.type[:2] for value in operation.outputs)
+        types = tuple(value.type.dtype_shape for value in operation.outputs)
         inputs = tuple(map(refer, operation.inputs))
         steps.append((operation.primitive, inputs, frozen(params, fingerprint), types))
         for value in operation.outputs:
             places[value] = len(places)
-    signature = tuple(value.type[:2] for value in graph.inputs)
+    signature = tuple(value.type.dtype_shape for value in graph.inputs)
     return signature, tuple(steps), tuple(map(refer, graph.outputs))
 
 
 _INCIDENTAL = ("rule", "weak_type")
 
 
-def frozen(value: Any, graph_key: Callable[[Graph], Hashable] = id) -> Hashable:
+def frozen(value: object, graph_key: Callable[[Graph], Hashable] = id) -> Hashable:
     """A hashable stand-in for a parameter or a constant. NaN equals NaN; 0.0 is not -0.0."""
     if value is None or isinstance(value, (int, str, np.dtype)):
         return value

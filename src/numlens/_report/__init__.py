@@ -1,8 +1,19 @@
-"""Findings, the report that holds them, and its output formats."""
+"""Diagnostics, the report that holds them, and its formats. Nothing here knows a framework."""
 
-from numlens._report.finding import Finding, Findings, Note
+from numlens._report.diagnostic import Diagnostic, Related, Row, Severity
 from numlens._report.formats import FORMATS, render
-from numlens._report.report import Failure, Report
-from numlens._report.sources import Sources
+from numlens._report.report import CodeHelp, Failure, Filter, Group, Report
 
-__all__ = ["FORMATS", "Failure", "Finding", "Findings", "Note", "Report", "Sources", "render"]
+__all__ = [
+    "FORMATS",
+    "CodeHelp",
+    "Diagnostic",
+    "Failure",
+    "Filter",
+    "Group",
+    "Related",
+    "Report",
+    "Row",
+    "Severity",
+    "render",
+]

@@ -1,20 +1,23 @@
-"""The ``concise`` format: one line a finding, as compilers print them."""
+"""The ``concise`` format: one line a diagnostic, as compilers print them."""
 
-from numlens._report import wording
-from numlens._report.as_text import CODE_STYLES, one_line, summary
-from numlens._report.finding import Finding
+from numlens._report.as_text import summary
+from numlens._report.diagnostic import Diagnostic
 from numlens._report.report import Report
-from numlens._terminal import paint
+from numlens._terminal import one_line, paint
 
 
 def render(report: Report, colour: bool) -> str:
-    lines = [line(finding, colour) for finding in report.findings]
+    lines = [line(diagnostic, colour) for diagnostic in report.diagnostics()]
     return "\n".join([*lines, summary(report, colour)]) + "\n"
 
 
-def line(finding: Finding, colour: bool) -> str:
-    where = wording.place(finding.path, finding.cell, finding.line, finding.column)
-    code = paint(finding.code, CODE_STYLES[finding.confidence], colour)
-    seen = f" [{observed}]" if (observed := wording.observed(finding)) else ""
-    message = one_line(wording.headline(finding))
-    return f"{paint(one_line(where), 'bold', colour)}: {code} {message}{seen}"
+def line(diagnostic: Diagnostic, colour: bool) -> str:
+    """One diagnostic, without its source or its rows."""
+    words = []
+    if diagnostic.location is not None:
+        words.append(paint(one_line(str(diagnostic.location)), "bold", colour) + ":")
+    words.append(paint(diagnostic.heading or diagnostic.code, diagnostic.severity.style, colour))
+    words.append(one_line(diagnostic.headline))
+    if diagnostic.aside:
+        words.append(f"[{one_line(diagnostic.aside)}]")
+    return " ".join(words)

@@ -1,25 +1,21 @@
-"""The ``csv`` format: a row a finding, safe to open in a spreadsheet."""
+"""The ``csv`` format: a row a result, safe to open in a spreadsheet."""
 
 import csv
 import io
 from collections.abc import Iterable
-from dataclasses import fields
 
-from numlens._report import wording
-from numlens._report.finding import Finding, Note
 from numlens._report.report import Report
-from numlens._terminal import printable
+from numlens._terminal import one_line
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def render(report: Report) -> str:
-    names = [field.name for field in fields(Finding)]
-    return table(names, (vars(finding).values() for finding in report.findings))
+    return table(*report.table())
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
-    """CSV in which no text can be taken for a formula."""
+    """CSV in which no text can be taken for a formula. A tuple is one cell, joined by ``;``."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
     writer.writerow(header)
@@ -29,8 +25,8 @@ def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 
 def _cell(value: object) -> object:
     if isinstance(value, tuple):
-        value = "; ".join(wording.remark(v) if isinstance(v, Note) else str(v) for v in value)
+        value = "; ".join(map(str, value))
     if not isinstance(value, str):
         return value
-    text = printable(value).replace("\n", "\\n")
+    text = one_line(value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

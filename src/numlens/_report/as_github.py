@@ -1,39 +1,42 @@
 """The ``github`` format: workflow commands, which GitHub Actions shows as annotations."""
 
 import os
+from collections.abc import Mapping
 
-from numlens._report import wording
-from numlens._report.finding import Finding
+from numlens._report.diagnostic import Diagnostic
 from numlens._report.report import Report
+from numlens._source import Location
 from numlens._terminal import printable
 
-_LEVELS = {"certain": "warning", "possible": "notice"}
 _IN_MESSAGE = str.maketrans({"%": "%25", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
 def render(report: Report) -> str:
-    commands = [_annotation(finding) for finding in report.findings]
+    commands = [_annotation(diagnostic) for diagnostic in report.diagnostics()]
     for error in report.errors:
         properties = {"title": "numlens", "file": _in_repository(error.path)}
         commands.append(_command("error", properties, f"{error.path}: {error.message}"))
     return "".join(commands)
 
 
-def _annotation(finding: Finding) -> str:
-    properties: dict[str, str | int] = {
-        "title": f"numlens {finding.code}",
-        "file": _in_repository(finding.path),
-    }
-    if finding.cell is None:  # The lines of a cell are not those of the notebook's file.
-        properties |= {"line": finding.line, "endLine": finding.end_line}
-        if finding.line == finding.end_line:  # The runner takes columns only within one line.
-            properties |= {"col": finding.column, "endColumn": finding.end_column}
-    # The log shows the message alone, so it repeats the place.
-    where = wording.place(finding.path, finding.cell, finding.line, finding.column)
-    lines = [f"{where}: {finding.code} {wording.headline(finding)}"]
-    lines += [f"{label}: {text}" for label, text in wording.details(finding)]
-    return _command(_LEVELS[finding.confidence], properties, "\n".join(lines))
+def _annotation(diagnostic: Diagnostic) -> str:
+    properties: dict[str, str | int] = {"title": f"numlens {diagnostic.code}"}
+    first = f"{diagnostic.heading or diagnostic.code} {diagnostic.headline}"
+    if diagnostic.location is not None:
+        properties |= _place(diagnostic.location)
+        first = f"{diagnostic.location}: {first}"  # The log shows the message alone.
+    message = "\n".join([first, *diagnostic.row_lines()])
+    return _command(diagnostic.severity.github_level, properties, message)
+
+
+def _place(at: Location) -> dict[str, str | int]:
+    place: dict[str, str | int] = {"file": _in_repository(at.path)}
+    if at.cell is None:  # The lines of a cell are not those of the notebook's file.
+        place |= {"line": at.line, "endLine": at.end_line}
+        if at.line == at.end_line:  # The runner takes columns only within one line.
+            place |= {"col": at.column, "endColumn": at.end_column}
+    return place
 
 
 def _in_repository(path: str) -> str:
@@ -44,7 +47,7 @@ def _in_repository(path: str) -> str:
     return path.replace(os.sep, "/")
 
 
-def _command(level: str, properties: dict[str, str | int] | dict[str, str], message: str) -> str:
+def _command(level: str, properties: Mapping[str, str | int], message: str) -> str:
     listing = ",".join(
         f"{key}={printable(str(value)).translate(_IN_PROPERTY)}"
         for key, value in properties.items()

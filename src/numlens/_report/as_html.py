@@ -6,52 +6,34 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache
-from importlib.resources import files
+from importlib import resources
+from itertools import islice
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from numlens import __version__
-from numlens._report import wording
-from numlens._report.finding import Finding
+from numlens._phrases import counted
+from numlens._report.diagnostic import Diagnostic, Severity
 from numlens._report.listing import listing
 from numlens._report.report import Report
 from numlens._terminal import printable
 
-_OPEN_UP_TO = 200  # With more findings, the files start folded.
-_IN_A_NOTEBOOK = 50
+_OPEN_UP_TO = 200  # With more diagnostics, the files start folded, so that the page opens quickly.
+_IN_A_NOTEBOOK = 50  # A notebook stores its output, so it gets only this many.
 _QUOTED = re.compile("`([^`]+)`")
-# Each remedy, with its label on a finding, and its heading and explanation in the verdict.
-_REMEDIES = {
-    "fixed": (
-        "the mode fixes it",
-        "Fixed by deterministic mode",
-        "One line cures these: `torch.use_deterministic_algorithms(True)`. It may cost speed.",
-    ),
-    "raises": (
-        "the mode raises",
-        "Would raise an error",
-        "Deterministic mode refuses these. Replace them before turning it on.",
-    ),
-    "unaffected": (
-        "change the code",
-        "Need a change of code",
-        "Deterministic mode is no cure for these. Each finding says what to do.",
-    ),
-}
 
 
 def render(report: Report) -> str:
-    style, script = _asset("findings.css") + _asset("page.css"), _asset("page.js")
-    findings = report.findings
+    style, script = _asset("diagnostic.css") + _asset("page.css"), _asset("page.js")
+    diagnostics = list(report.diagnostics())
     page = _environment().get_template("page.html")
     return page.render(
         report=report,
-        files=_by_file(findings),
-        counts=Counter(map(wording.remedy, findings)),
-        codes=sorted(Counter(finding.code for finding in findings).items()),
-        devices=sorted({device for finding in findings for device in finding.devices or ()}),
-        unfolded=len(findings) <= _OPEN_UP_TO,
+        files=_by_file(diagnostics),
+        counts=Counter(diagnostic.group for diagnostic in diagnostics),
+        codes=sorted(Counter(diagnostic.code for diagnostic in diagnostics).items()),
+        unfolded=len(diagnostics) <= _OPEN_UP_TO,
         style=Markup(style),
         script=Markup(script),
         policy=f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'",
@@ -59,17 +41,23 @@ def render(report: Report) -> str:
     )
 
 
-def fragment(report: Report) -> str:
-    """The first findings, without scripts or styles that could reach the page around them."""
+def fragment(report: Report, *, summary: bool = True) -> str:
+    """The first diagnostics, without scripts or styles that could reach the page around them."""
     template = _environment().get_template("fragment.html")
-    return template.render(report=report, most=_IN_A_NOTEBOOK, style=Markup(_asset("findings.css")))
+    return template.render(
+        report=report,
+        diagnostics=list(islice(report.diagnostics(), _IN_A_NOTEBOOK)),
+        summary=summary,
+        style=Markup(_asset("diagnostic.css")),
+    )
 
 
-def _by_file(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
-    groups: dict[str, list[Finding]] = {}
-    for finding in findings:
-        groups.setdefault(finding.path, []).append(finding)
-    return groups
+def _by_file(diagnostics: Iterable[Diagnostic]) -> dict[str, list[Diagnostic]]:
+    files: dict[str, list[Diagnostic]] = {}
+    for diagnostic in diagnostics:
+        path = diagnostic.location.path if diagnostic.location else "an unknown file"
+        files.setdefault(path, []).append(diagnostic)
+    return files
 
 
 @cache
@@ -83,7 +71,7 @@ def _environment() -> Environment:
         keep_trailing_newline=True,
     )
     environment.filters.update(prose=_prose, printable=printable)
-    environment.globals.update(wording=wording, listing=listing, remedies=_REMEDIES)
+    environment.globals.update(counted=counted, listing=listing, Severity=Severity)
     return environment
 
 
@@ -92,7 +80,7 @@ def _prose(text: str) -> Markup:
 
 
 def _asset(name: str) -> str:
-    return files("numlens._report").joinpath("page", name).read_text("utf-8")
+    return resources.files("numlens._report").joinpath("page", name).read_text("utf-8")
 
 
 def _hash(text: str) -> str:

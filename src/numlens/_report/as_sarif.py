@@ -3,55 +3,52 @@
 import json
 import os
 from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 from numlens import __version__
-from numlens._report import wording
-from numlens._report.finding import Finding, Note
+from numlens._report.diagnostic import Diagnostic, Related
 from numlens._report.report import Report
+from numlens._source import Fix, Location
 
-Json = dict[str, Any]
+_Object = dict[str, object]
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
-)
-_LEVELS = {"certain": "warning", "possible": "note"}
-_PROPERTIES = (
-    *("op", "confidence", "devices", "phase", "deterministic_mode"),
-    *("cell", "calls", "impact", "ranks"),
 )
 _LITERAL = str.maketrans({"{": "{{", "}": "}}"})
 
 
 def render(report: Report) -> str:
-    codes = sorted({finding.code for finding in report.findings})
+    diagnostics = list(report.diagnostics())
+    codes = sorted({diagnostic.code for diagnostic in diagnostics})
     driver = {
         "name": "numlens",
         "version": __version__,
-        "rules": [_rule(code, report.titles.get(code, code)) for code in codes],
+        "rules": [_rule(code, report) for code in codes],
     }
     run = {
         "tool": {"driver": driver},
         "columnKind": "unicodeCodePoints",
         "invocations": [_invocation(report)],
-        "results": [_result(finding, codes.index(finding.code)) for finding in report.findings],
+        "results": [_result(each, codes.index(each.code)) for each in diagnostics],
     }
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}) + "\n"
 
 
-def _rule(code: str, title: str) -> Json:
+def _rule(code: str, report: Report) -> _Object:
+    title, help = report.code_help(code)
     return {
         "id": code,
         "shortDescription": _message(title),
         "fullDescription": _message(title),
-        "help": _message(f"Run `numlens rule {code}` for the reason, an example and the cure."),
-        "properties": {"tags": ["reproducibility"]},
+        "help": _message(help),
+        "properties": {"tags": [report.topic]},
     }
 
 
-def _invocation(report: Report) -> Json:
+def _invocation(report: Report) -> _Object:
     notifications = [
         {"level": "error", "message": _message(e.message), "locations": [_location(e.path)]}
         for e in report.errors
@@ -60,43 +57,59 @@ def _invocation(report: Report) -> Json:
     return {"executionSuccessful": not report.errors, "toolExecutionNotifications": notifications}
 
 
-def _result(finding: Finding, rule_index: int) -> Json:
-    lines = [wording.headline(finding)]
-    if finding.cell is None:
-        region = {
-            "startLine": finding.line,
-            "startColumn": finding.column,
-            "endLine": finding.end_line,
-            "endColumn": finding.end_column,
-        }
-    else:  # A region counts the lines of the file, which are not those of a notebook's cell.
-        region = {"startLine": 1}
-        lines[0] = f"cell {finding.cell}, line {finding.line}: {lines[0]}"
-    lines += [f"{label}: {text}" for label, text in wording.details(finding)]
-    properties = {name: getattr(finding, name) for name in _PROPERTIES}
-    return {
-        "ruleId": finding.code,
+def _result(diagnostic: Diagnostic, rule_index: int) -> _Object:
+    at, first = diagnostic.location, diagnostic.headline
+    if at is not None and at.cell is not None:
+        first = f"cell {at.cell}, line {at.line}: {first}"
+    result: _Object = {
+        "ruleId": diagnostic.code,
         "ruleIndex": rule_index,
-        "level": _LEVELS[finding.confidence],
-        "message": _message("\n".join(lines)),
-        "locations": [_location(finding.path, region)],
-        "relatedLocations": [
-            _related(number, note.path, note)
-            for number, note in enumerate(finding.notes)
-            if note.path is not None
-        ],
-        "properties": {name: value for name, value in properties.items() if value is not None},
+        "level": diagnostic.severity.sarif_level,
+        "message": _message("\n".join([first, *diagnostic.row_lines()])),
+        "locations": [_location(at.path, _region(at))] if at else [],
+        "relatedLocations": [_related(*numbered) for numbered in enumerate(diagnostic.related)],
+        "properties": {k: v for k, v in diagnostic.properties.items() if v is not None},
+    }
+    if diagnostic.fix is not None:
+        result["fixes"] = [_fix(diagnostic.fix)]
+    return result
+
+
+def _region(at: Location) -> _Object:
+    if at.cell is not None:  # A region counts the lines of the file, which are not a cell's.
+        return {"startLine": 1}
+    return {
+        "startLine": at.line,
+        "startColumn": at.column,
+        "endLine": at.end_line,
+        "endColumn": at.end_column,
     }
 
 
-def _related(number: int, path: str, note: Note) -> Json:
-    region = {"startLine": note.line} if note.line and note.cell is None else None
-    return {"id": number, **_location(path, region), "message": _message(note.message)}
+def _related(number: int, place: Related) -> _Object:
+    region: _Object = {"startLine": place.line} if place.line and place.cell is None else {}
+    return {"id": number, **_location(place.path, region), "message": _message(place.message)}
 
 
-def _location(path: str, region: Json | None = None) -> Json:
-    physical = {"artifactLocation": {"uri": _uri(path)}}
-    return {"physicalLocation": physical | ({"region": region} if region else {})}
+def _fix(fix: Fix) -> _Object:
+    changes = [
+        {
+            "artifactLocation": {"uri": _uri(path)},
+            "replacements": [
+                {"deletedRegion": _region(at), "insertedContent": {"text": text}}
+                for at, text in edits
+            ],
+        }
+        for path, edits in groupby(sorted(fix.edits), lambda edit: edit.location.path)
+    ]
+    return {"description": _message(fix.title), "artifactChanges": changes}
+
+
+def _location(path: str, region: _Object | None = None) -> _Object:
+    physical: _Object = {"artifactLocation": {"uri": _uri(path)}}
+    if region:
+        physical["region"] = region
+    return {"physicalLocation": physical}
 
 
 @lru_cache(maxsize=256)
@@ -106,6 +119,6 @@ def _uri(path: str) -> str:
     return quote(os.fsencode(os.path.normpath(path).replace(os.sep, "/")))
 
 
-def _message(text: str) -> Json:
-    """Braces would make a placeholder, and ``[text](target)`` a link."""
+def _message(text: str) -> _Object:
+    """A message that shows as it is. Braces would make a placeholder, and ``[a](b)`` a link."""
     return {"text": text.translate(_LITERAL).replace("](", "] (")}

@@ -1,57 +1,53 @@
-"""The ``text`` format: each finding with its source line, why it varies, and the cure."""
+"""The ``text`` format: each diagnostic with its source line, its cause and its cure."""
 
 from functools import lru_cache
 
-from numlens._report import wording
+from numlens._report.diagnostic import Diagnostic
 from numlens._report.excerpt import excerpt
-from numlens._report.finding import Finding
 from numlens._report.report import Report
-from numlens._report.sources import Sources
-from numlens._terminal import WIDTH, paint, printable, wrap
-
-CODE_STYLES = {"certain": "bold red", "possible": "bold yellow"}
-_LABEL_STYLES = {"help": "bold green", "note": "bold", "seen": "bold"}
+from numlens._source import Location, Workspace
+from numlens._terminal import WIDTH, one_line, paint, wrap
 
 
 def render(report: Report, colour: bool) -> str:
-    blocks = [block(finding, report.sources, colour) for finding in report.findings]
+    blocks = [block(diagnostic, report.sources, colour) for diagnostic in report.diagnostics()]
     return "\n\n".join([*blocks, summary(report, colour)]) + "\n"
 
 
 def summary(report: Report, colour: bool) -> str:
     """The closing lines."""
-    lines = [paint(wrap(printable(wording.tally(report))), "bold", colour)]
-    if report.findings:
-        lines.append(wrap(wording.verdict(report.findings)))
+    lines = [paint(wrap(one_line(report.tally())), "bold", colour)]
+    if advice := report.advice():
+        lines.append(wrap(advice))
     return "\n".join(lines)
 
 
-def one_line(text: str) -> str:
-    """Users' text, made safe to print where a line break would forge another entry."""
-    return printable(text).replace("\n", "\\n")
+def block(diagnostic: Diagnostic, sources: Workspace, colour: bool) -> str:
+    """One diagnostic, with no line end after it."""
+    at, style = diagnostic.location, diagnostic.severity.style
+    margin = " " * len(str(at.line)) if at else ""
+    heading = diagnostic.heading or diagnostic.code
+    lines = [_labelled("", heading, diagnostic.headline, style, colour)]
+    if at is not None:
+        lines.append(f"{margin}{paint('-->', 'blue', colour)} {one_line(str(at))}")
+        source = diagnostic.source_line or sources.line(at.path, at.line, at.cell)
+        if source is not None:
+            lines += _underlined(source, at, margin, style, colour)
+    for label, text in diagnostic.rows:
+        label_style = "bold green" if label == "help" else "bold"
+        lines.append(_labelled(f"{margin} = ", f"{label}:", text, label_style, colour))
+    return "\n".join(lines)
 
 
-def block(finding: Finding, sources: Sources, colour: bool) -> str:
-    """One finding."""
-    style = CODE_STYLES[finding.confidence]
-    margin = " " * len(str(finding.line))
-    where = wording.place(finding.path, finding.cell, finding.line, finding.column)
-    lines = [
-        _labelled("", finding.code, wording.headline(finding), style, colour),
-        f"{margin}{paint('-->', 'blue', colour)} {one_line(where)}",
+def _underlined(source: str, at: Location, margin: str, style: str, colour: bool) -> list[str]:
+    stop = at.end_column - 1 if at.end_line == at.line else None
+    text, offset, width = excerpt(source, at.column - 1, stop, WIDTH - len(f"{margin} | "))
+    gutter = paint(f"{margin} |", "blue", colour)
+    return [
+        gutter,
+        f"{paint(f'{at.line} |', 'blue', colour)} {text}",
+        f"{gutter} {' ' * offset}{paint('^' * width, style, colour)}",
     ]
-    if (source := sources.line(finding.path, finding.line, finding.cell)) is not None:
-        stop = finding.end_column - 1 if finding.end_line == finding.line else None
-        text, offset, width = excerpt(source, finding.column - 1, stop, WIDTH - len(margin) - 3)
-        gutter = paint(f"{margin} |", "blue", colour)
-        lines += [
-            gutter,
-            f"{paint(f'{finding.line} |', 'blue', colour)} {text}",
-            f"{gutter} {' ' * offset}{paint('^' * width, style, colour)}",
-        ]
-    for label, text in wording.details(finding):
-        lines.append(_labelled(f"{margin} = ", f"{label}:", text, _LABEL_STYLES[label], colour))
-    return "\n".join(lines)
 
 
 @lru_cache(maxsize=1024)  # Folding is the slow part, and thousands of findings share few texts.

@@ -1,7 +1,5 @@
 """One source line as a terminal shows it, and the stretch of it to underline."""
 
-from unicodedata import combining, east_asian_width
-
 from numlens._terminal import printable
 
 _CUT = "..."
@@ -35,7 +33,9 @@ def _shown(text: str) -> str:
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
+    from rich.cells import cell_len  # Rich is slow to import, and most source is ASCII.
+
+    return cell_len(text)
 
 
 def _take(text: str, columns: int) -> str:

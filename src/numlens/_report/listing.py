@@ -1,4 +1,4 @@
-"""A finding's source lines, cut into highlighted pieces for a page."""
+"""A diagnostic's source lines, cut into highlighted pieces for a page."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -7,13 +7,15 @@ from typing import NamedTuple
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
-from numlens._report.finding import Finding
-from numlens._report.sources import Sources
+from numlens._report.diagnostic import Diagnostic
+from numlens._source import Location, Workspace
 from numlens._terminal import printable
 
-_CONTEXT = 1
+_CONTEXT = 1  # Lines shown before and after the marked ones.
 _MOST_LINES = 6
-_WIDEST = 240
+_WIDEST = 240  # Characters of a line that are shown. Generated source can have millions.
+_LEAD = 60  # Those kept before the mark when a line must be cut.
+_CUT = ("c", "…")
 _STYLES = (
     (Comment, "c"),
     (String, "s"),
@@ -31,39 +33,47 @@ Pieces = list[tuple[str, str]]
 """Pairs of a style, which may be empty, and text."""
 
 
-class Line(NamedTuple):
+class ListedLine(NamedTuple):
     number: int
     before: Pieces
     marked: Pieces
     after: Pieces
 
 
-def listing(finding: Finding, sources: Sources) -> list[Line]:
-    """The finding's lines and their neighbours, without the indentation that they share."""
-    lines = sources.lines(finding.path, finding.cell)
-    if finding.line > len(lines):
+def listing(diagnostic: Diagnostic, sources: Workspace) -> list[ListedLine]:
+    """The diagnostic's lines and their neighbours, without the indentation that they share."""
+    at = diagnostic.location
+    if at is None:
         return []
-    last = min(finding.end_line + _CONTEXT, finding.line + _MOST_LINES - 1, len(lines))
-    numbers = range(max(finding.line - _CONTEXT, 1), last + 1)
-    texts = {n: lines[n - 1].rstrip() for n in numbers if n == finding.line or lines[n - 1].strip()}
-    indent = min(len(text) - len(text.lstrip()) for text in texts.values())
-    return [_line(number, text, indent, finding) for number, text in texts.items()]
+    lines = sources.lines(at.path, at.cell)
+    texts = {}
+    if at.line <= len(lines):
+        last = min(at.end_line + _CONTEXT, at.line + _MOST_LINES - 1, len(lines))
+        numbers = range(max(at.line - _CONTEXT, 1), last + 1)
+        texts = {n: lines[n - 1].rstrip() for n in numbers if n == at.line or lines[n - 1].strip()}
+    if diagnostic.source_line and diagnostic.source_line.rstrip() != texts.get(at.line):
+        texts = {at.line: diagnostic.source_line.rstrip()}
+    indent = min((len(text) - len(text.lstrip()) for text in texts.values()), default=0)
+    return [_line(number, text, indent, at) for number, text in texts.items()]
 
 
-def _line(number: int, text: str, indent: int, finding: Finding) -> Line:
+def _line(number: int, text: str, indent: int, at: Location) -> ListedLine:
     start = stop = 0
-    if finding.line <= number <= finding.end_line:
-        start = finding.column - 1 if number == finding.line else len(text) - len(text.lstrip())
-        stop = finding.end_column - 1 if number == finding.end_line else len(text)
-    first = indent if start < _WIDEST else start - _WIDEST // 4
+    if at.line <= number <= at.end_line:
+        start = at.column - 1 if number == at.line else len(text) - len(text.lstrip())
+        stop = at.end_column - 1 if number == at.end_line else len(text)
+    first = indent if start < _WIDEST else start - _LEAD
     shown = text[first : first + _WIDEST]
     start, stop = max(start - first, 0), max(stop - first, 0)
     before, marked, after = (
         list(_between(shown, low, high))
         for low, high in ((0, start), (start, stop), (stop, len(shown)))
     )
-    lead, tail = [("c", "…")] * (first > indent), [("c", "…")] * (len(text) > first + _WIDEST)
-    return Line(number, lead + before, marked, after + tail)
+    if first > indent:
+        before.insert(0, _CUT)
+    if len(text) > first + _WIDEST:
+        after.append(_CUT)
+    return ListedLine(number, before, marked, after)
 
 
 def _between(text: str, low: int, high: int) -> Iterator[tuple[str, str]]:

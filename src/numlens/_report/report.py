@@ -1,10 +1,12 @@
-"""All that one run of ``lint``, ``trace`` or ``replay`` has to say."""
+"""All that one run of a command has to say."""
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
 
-from numlens._report.finding import Finding
-from numlens._report.sources import Sources
+from numlens._report.diagnostic import Diagnostic
+from numlens._source import Workspace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,19 +17,81 @@ class Failure:
     message: str
 
 
+class CodeHelp(NamedTuple):
+    """What a diagnostic's code means, in one line, and where to read more."""
+
+    title: str
+    help: str
+
+
+class Group(NamedTuple):
+    """Diagnostics that call for the same action. The HTML page counts each group at its top."""
+
+    tag: str
+    heading: str
+    explanation: str
+    colour: str
+    """``green``, ``red`` or ``yellow``."""
+
+
+class Filter(NamedTuple):
+    """A menu on the HTML page, which chooses by one of ``Diagnostic.facets``."""
+
+    facet: str
+    options: Mapping[str, str]
+    """The label of each value."""
+
+
 @dataclass(frozen=True, kw_only=True)
-class Report:
-    """Findings, in the order to show them, and what a reader needs beside them."""
+class Report(ABC):
+    """What the formats ask of a command's results. There is a subclass for each kind of result.
+
+    Its methods run only when a format needs them, so that JSON costs no wording.
+    """
+
+    noun: ClassVar[str]
+    """What one result is called."""
+    topic: ClassVar[str]
+    """The tag under which a code-scanning service files the codes."""
+    groups: ClassVar[Mapping[str, Group]] = {}
+    footer: ClassVar[str] = ""
 
     command: str
-    findings: Sequence[Finding] = ()
     errors: Sequence[Failure] = ()
-    scope: str = ""
-    """What was examined, to follow "3 findings in": ``"12 files"``, ``"1,204 operations"``."""
-    torch_version: str = ""
-    """The version judged by, and perhaps why: ``"2.13"``, ``"2.1 (from requirements.txt)"``."""
     remarks: Sequence[str] = ()
     """Sentences on the run as a whole, such as what it could not see."""
-    titles: Mapping[str, str] = field(default_factory=dict)
-    """A one-line title for each code."""
-    sources: Sources = field(default_factory=Sources)
+    sources: Workspace = field(default_factory=Workspace)
+
+    @abstractmethod
+    def count(self) -> int:
+        """The number of results."""
+
+    @abstractmethod
+    def diagnostics(self) -> Iterable[Diagnostic]:
+        """The results, in the order to show them."""
+
+    @abstractmethod
+    def title(self) -> str:
+        """The outcome in a few words, to head a page."""
+
+    @abstractmethod
+    def tally(self) -> str:
+        """One sentence that counts the results."""
+
+    def advice(self) -> str:
+        """One sentence on what to do about them all; empty if there is nothing to add."""
+        return ""
+
+    @abstractmethod
+    def code_help(self, code: str) -> CodeHelp: ...
+
+    def filters(self) -> Sequence[Filter]:
+        return ()
+
+    @abstractmethod
+    def to_json(self) -> str:
+        """The ``json`` format, whose fields are public and belong to the kind of result."""
+
+    @abstractmethod
+    def table(self) -> tuple[Sequence[str], Iterable[Iterable[object]]]:
+        """The header and the rows of the ``csv`` format."""

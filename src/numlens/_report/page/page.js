@@ -10,19 +10,19 @@
   const files = [...document.querySelectorAll(".file")].map((node) => ({
     node,
     count: node.querySelector(".count"),
-    findings: [...node.querySelectorAll("article")].map((article) => ({ article, text: null })),
+    diagnostics: [...node.querySelectorAll("article")].map((article) => ({ article, text: null })),
   }));
-  const total = files.reduce((sum, file) => sum + file.findings.length, 0);
-  let remedy = "";
+  const total = files.reduce((sum, file) => sum + file.diagnostics.length, 0);
+  let group = "";
 
-  function matches(finding, terms) {
-    const data = finding.article.dataset;
-    if (remedy && data.remedy !== remedy) return false;
-    // A finding that names no device holds on all of them.
+  function matches(diagnostic, terms) {
+    const data = diagnostic.article.dataset;
+    if (group && data.group !== group) return false;
+    // A diagnostic that has no value for a menu matches every choice in it.
     const fits = (menu) => !menu.value || !data[menu.name] || data[menu.name].includes(menu.value);
     if (!menus.every(fits)) return false;
-    if (terms.length) finding.text ??= finding.article.textContent.toLowerCase();
-    return terms.every((term) => finding.text.includes(term));
+    if (terms.length) diagnostic.text ??= diagnostic.article.textContent.toLowerCase();
+    return terms.every((term) => diagnostic.text.includes(term));
   }
 
   function update() {
@@ -30,9 +30,9 @@
     let visible = 0;
     for (const file of files) {
       let count = 0;
-      for (const finding of file.findings) {
-        const hidden = !matches(finding, terms);
-        if (finding.article.hidden !== hidden) finding.article.hidden = hidden;
+      for (const diagnostic of file.diagnostics) {
+        const hidden = !matches(diagnostic, terms);
+        if (diagnostic.article.hidden !== hidden) diagnostic.article.hidden = hidden;
         count += !hidden;
       }
       file.node.hidden = count === 0;
@@ -52,8 +52,8 @@
 
   for (const card of cards) {
     card.addEventListener("click", () => {
-      remedy = remedy === card.value ? "" : card.value;
-      for (const other of cards) other.setAttribute("aria-pressed", other.value === remedy);
+      group = group === card.value ? "" : card.value;
+      for (const other of cards) other.setAttribute("aria-pressed", other.value === group);
       update();
     });
   }

@@ -1,0 +1,45 @@
+"""JAX's primitives that have no spelling, each with the reason and what to do instead."""
+
+from fnmatch import fnmatchcase
+
+UNKNOWN = (
+    "numlens knows no primitive of this name. Upgrade numlens, or decompile the code around it."
+)
+
+_AROUND = "Decompile the code around it."
+# Names, or patterns of names, by their reason.
+_REASONS = {
+    f"JAX makes it only while compiling, and no public function gives it. {_AROUND}": """
+        coo_spm[mv] csr_spm[mv] dimension_size geqp3 philox?x32 select_and_scatter
+        shape_assertion threefry4x32 zeros_like""",
+    f"it is internal to JAX, and no public function gives it. {_AROUND}": """
+        accum_grad_in_ref from_edtype pmax_scatter pmin_scatter pxor raw_bits relayout run_state
+        tie to_edtype""",
+    "it stands for a derivative that JAX cannot evaluate, such as forward mode of a custom_vjp. "
+    "Use reverse mode there, or give the function a custom_jvp.": """
+        call_hi_primitive_linearized custom_lin unreachable""",
+    f"it belongs to a Pallas kernel, which is compiled apart from the program. {_AROUND}": """
+        broadcast_to core_map create_linear pallas_call pin unpin with_memory_space_constraint""",
+    "it calls a cuDNN kernel, whose arguments a jaxpr does not keep in their public form. "
+    'Trace the function without cuDNN, as with implementation="xla".': """
+        cudnn_fusion dot_product_attention_* scaled_matmul scaled_matmul_wrapper""",
+    "it is a product with block scaling or structured sparsity, which numlens does not write. "
+    f"{_AROUND}": "dot_general_ext",
+    "it only attaches metadata for XLA, which numlens does not write. "
+    "Trace the function without that metadata.": "xla_metadata_call xla_metadata_value",
+    "it is one half of an asynchronous collective, whose future has no array type. "
+    "Use the collective that waits for its result.": "*_start *_done",
+    "it holds compiled StableHLO, not a jaxpr. Decompile the function that was exported.": """
+        call_exported""",
+    "it joins the parts of an array that different hosts hold, so it has no meaning on one. "
+    f"{_AROUND}": "global_array_to_host_local_array host_local_array_to_global_array",
+    "it acts on one of JAX's experimental mutable containers. Use a Ref.": """
+        box_get box_set log_extend log_read new_box new_log""",
+}
+
+
+def reason_for(primitive: str) -> str | None:
+    for reason, patterns in _REASONS.items():
+        if any(fnmatchcase(primitive, pattern) for pattern in patterns.split()):
+            return reason
+    return None

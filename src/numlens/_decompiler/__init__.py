@@ -1,6 +1,0 @@
-"""The decompiler: read a program into the IR, simplify it, find idioms, and write it as Python."""
-
-from numlens._decompiler.api import decompile, decompile_jaxpr, write
-from numlens._decompiler.program import Program
-
-__all__ = ["Program", "decompile", "decompile_jaxpr", "write"]

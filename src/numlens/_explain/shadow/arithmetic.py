@@ -1,0 +1,197 @@
+"""The two number systems in which a shadow is computed: wide floats, and mpmath's."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cache, partial, reduce
+
+import mpmath
+import numpy as np
+from mpmath import mpf
+from numpy.typing import ArrayLike
+
+from numlens._ir import Constant, Type
+from numlens._ir.functions import FUNCTIONS
+
+Elementwise = Callable[..., np.ndarray]
+
+# A context of our own, so that the user's mpmath precision is neither read nor changed.
+MP = mpmath.MPContext()
+
+# What ``view`` gives for a number that is too small or too large for float64.
+SMALLEST, LARGEST = math.ulp(0.0), float(np.finfo(np.float64).max)
+_MULTIPLES_OF_PI = tuple(Fraction(n) for n in ("1", "2", "1/2", "1/4"))
+# Past 2 ** this, which is beyond float64, mpmath's exp and sin take far too long.
+_HUGE_BITS = 1100
+
+
+def pi_multiple(value: ArrayLike) -> Fraction | None:
+    """The multiple of pi that a rounded constant stands for, as in ``jnp.pi / 2 - arctan(x)``."""
+    number = np.asarray(value)
+    return _rounded_multiples(number.dtype).get(float(number))
+
+
+@cache
+def _rounded_multiples(dtype: np.dtype) -> dict[float, Fraction]:
+    signed = [sign * multiple for multiple in _MULTIPLES_OF_PI for sign in (1, -1)]
+    return {float(np.asarray(math.pi * multiple, dtype)): multiple for multiple in signed}
+
+
+class Arithmetic(ABC):
+    """A number system, whose numbers are held in NumPy arrays.
+
+    ``functions`` has its elementwise primitives by name, and ``reducers`` those that reductions and
+    accumulations repeat. An array of more than ``largest`` elements gets no shadow.
+    """
+
+    largest: float = math.inf
+
+    def __init__(self, basic: dict[str, Elementwise], maximum: np.ufunc, minimum: np.ufunc) -> None:
+        """``basic`` has the functions that differ by system. The rest are made from them."""
+        div, exp, log, sqrt, power = (basic[name] for name in ("div", "exp", "log", "sqrt", "pow"))
+        self.reducers = {"add": np.add, "mul": np.multiply, "max": maximum, "min": minimum}
+        self.functions: dict[str, Elementwise] = {
+            **basic,
+            **self.reducers,
+            "add_any": np.add,
+            "sub": np.subtract,
+            "neg": np.negative,
+            "abs": np.abs,
+            "square": lambda x: x * x,
+            "one_minus_square": lambda x: (1 - x) * (1 + x),
+            "fma": lambda x, y, z: x * y + z,
+            "fmuladd": lambda x, y, z: x * y + z,
+            "polynomial": lambda x, *c: reduce(lambda total, term: total * x + term, c[::-1]),
+            "rsqrt": lambda x: div(1, sqrt(x)),
+            "logistic": lambda x: div(1, 1 + exp(-x)),
+            "exp2": lambda x: power(2, x),
+            "log2": lambda x: log(x) / log(self.lift(2.0)),
+            "clamp": lambda low, x, high: minimum(maximum(x, low), high),
+        }
+
+    @abstractmethod
+    def lift(self, array: ArrayLike) -> np.ndarray:
+        """A float array, exactly, in this system."""
+
+    @abstractmethod
+    def view(self, array: np.ndarray) -> np.ndarray:
+        """An array of this system in float64. What is finite or not zero stays so."""
+
+    def holds(self, type_: Type) -> bool:
+        """Whether values of this type have a shadow in this system."""
+        is_float = type_.family == "float" and type_.kind == "array"
+        return is_float and math.prod(type_.shape) <= self.largest
+
+    def constant(self, constant: Constant) -> np.ndarray:
+        """A float constant of the program, in this system."""
+        return self.lift(constant.data)
+
+
+class Wide(Arithmetic):
+    """float64 or, as the shadow of a float64 program, the machine's long double."""
+
+    def __init__(self, dtype: type[np.floating] = np.float64, largest: float = math.inf) -> None:
+        self.dtype, self.largest = dtype, largest
+        basic = {name: getattr(np, row.numpy) for name, row in FUNCTIONS.items() if row.numpy}
+        basic |= {"div": np.divide, "pow": np.power, "atan2": np.arctan2, "rem": np.fmod}
+        super().__init__(basic, np.maximum, np.minimum)
+
+    def lift(self, array: ArrayLike) -> np.ndarray:
+        return np.asarray(array).astype(self.dtype, copy=False)
+
+    def view(self, array: np.ndarray) -> np.ndarray:
+        if array.dtype != np.longdouble:
+            return np.asarray(array, np.float64)
+        size = np.abs(array)
+        kept = np.where(np.isfinite(size) & (size > 0), np.clip(size, SMALLEST, LARGEST), size)
+        return np.asarray(np.copysign(kept, array), np.float64)
+
+
+class Exact(Arithmetic):
+    """mpmath's numbers at the precision of ``MP``, with IEEE's answers where mpmath raises."""
+
+    def __init__(self) -> None:
+        unary = {
+            name: partial(_saturating, name) if row.limits else getattr(MP, row.mpmath)
+            for name, row in FUNCTIONS.items()
+            if row.mpmath
+        }
+        unary["cbrt"] = lambda x: MP.sign(x) * MP.cbrt(abs(x))
+        unary["lgamma"] = lambda x: MP.re(MP.loggamma(x))
+        binary = {"div": _divide, "pow": _power, "atan2": MP.atan2}
+        basic: dict[str, Elementwise] = {
+            name: _ufunc(partial(_within_domain, name, each), 1) for name, each in unary.items()
+        }
+        basic |= {name: _ufunc(each, 2) for name, each in binary.items()}
+        super().__init__(basic, _ufunc(max, 2), _ufunc(min, 2))
+
+    def lift(self, array: ArrayLike) -> np.ndarray:
+        return np.asarray(_TO_EXACT(np.asarray(array).astype(np.float64)), object)
+
+    def view(self, array: np.ndarray) -> np.ndarray:
+        return np.asarray(_TO_FLOAT(array), np.float64)
+
+    def constant(self, constant: Constant) -> np.ndarray:
+        if constant.is_scalar and (multiple := pi_multiple(constant.data)):
+            return np.asarray(MP.pi * multiple.numerator / multiple.denominator, object)
+        return self.lift(constant.data)
+
+
+def _ufunc(function: Callable[..., mpf], operands: int) -> np.ufunc:
+    """A function of mpmath's numbers, for arrays. It gives NaN where it has no real result."""
+
+    def real(*args: mpf) -> mpf:
+        if any(x != x for x in args):
+            return MP.nan
+        try:
+            result = function(*args)
+        except (ValueError, ZeroDivisionError, OverflowError):
+            return MP.nan
+        return MP.nan if isinstance(result, MP.mpc) else result
+
+    ufunc: np.ufunc = np.frompyfunc(real, operands, 1)
+    return ufunc
+
+
+def _within_domain(name: str, function: Callable[[mpf], mpf], x: mpf) -> mpf:
+    """Outside it, mpmath would take long to find a complex result."""
+    low, high = FUNCTIONS[name].domain
+    return function(x) if low <= x <= high else MP.nan
+
+
+def _saturating(name: str, x: mpf) -> mpf:
+    """An elementary function, which gives its limit for a huge operand."""
+    row = FUNCTIONS[name]
+    if row.limits and MP.mag(x) > _HUGE_BITS:
+        return MP.mpf(row.limits[x > 0])
+    return getattr(MP, row.mpmath or name)(x)
+
+
+def _divide(x: mpf, y: mpf) -> mpf:
+    return MP.mpf(x) / y if y else MP.sign(x) * MP.inf
+
+
+def _power(x: mpf, y: mpf) -> mpf:
+    if not x and y < 0:
+        return MP.inf
+    if MP.mag(y) > _HUGE_BITS and x and (x > 0 or MP.isint(y)):
+        size = _saturating("exp", y * MP.log(abs(x)))
+        return size if x > 0 or MP.isint(y / 2) else -size
+    if x < 0 and MP.isfinite(y) and not MP.isint(y):
+        return MP.nan
+    return MP.power(x, y)
+
+
+def _to_float(x: mpf) -> float:
+    value = float(x)
+    if value == 0 and x:
+        return SMALLEST if x > 0 else -SMALLEST
+    return math.copysign(LARGEST, value) if math.isinf(value) and MP.isfinite(x) else value
+
+
+_TO_EXACT = np.frompyfunc(MP.mpf, 1, 1)
+_TO_FLOAT = np.frompyfunc(_to_float, 1, 1)
+
+EXACT = Exact()
+WIDE = Wide()

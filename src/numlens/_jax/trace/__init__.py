@@ -1,0 +1,1 @@
+"""Tracing a Python function, and reading its jaxpr into a graph."""

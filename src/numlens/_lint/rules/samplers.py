@@ -1,0 +1,48 @@
+"""ND205: a ``DistributedSampler`` that shuffles every epoch in the same way."""
+
+from collections.abc import Iterator
+
+from numlens._lint import conventions
+from numlens._lint.rules.check import Checker, Violation
+from numlens._lint.semantic.arguments import Arguments
+from numlens._lint.semantic.views import CallSite
+
+_SAMPLER = "torch.utils.data.DistributedSampler"
+# These call set_epoch themselves.
+_TRAINERS = {"lightning", "pytorch_lightning", "accelerate", "ignite", "mmengine"}
+
+
+def check(checker: Checker) -> Iterator[Violation]:
+    set_epochs = list(checker.project.calls_of(["set_epoch"]))
+    for call in checker.project.calls_of(["DistributedSampler"]):
+        module = call.scope.module
+        if module.libraries & _TRAINERS or any(_may_be_on(checker, s, call) for s in set_epochs):
+            continue
+        for target in checker.model.targets(call):
+            if target.name == _SAMPLER and (doubts := _shuffles(target.arguments)) is not None:
+                if not module.calls_of("DataLoader"):
+                    doubts += ("code that is out of view may call it",)
+                yield Violation(
+                    call,
+                    "ND205",
+                    "set_epoch is never called on this sampler, so every epoch has the same order",
+                    "Call sampler.set_epoch(epoch) at the start of each epoch.",
+                    op="DistributedSampler",
+                    doubts=doubts,
+                )
+
+
+def _shuffles(arguments: Arguments) -> tuple[str, ...] | None:
+    """Why the sampler may not shuffle data that is learned from; None if it does not."""
+    dataset = arguments.find(0, "dataset")
+    if dataset is not None and conventions.holds_evaluation_data(dataset.word):
+        return None
+    given = arguments.get(3, "shuffle")
+    if given is None or given.literal is True:
+        return ()
+    return None if given.literal is False else ("shuffle is not known here",)
+
+
+def _may_be_on(checker: Checker, method: CallSite, sampler: CallSite) -> bool:
+    builders, are_all = checker.model.builders_of_receiver(method)
+    return not are_all or sampler in builders

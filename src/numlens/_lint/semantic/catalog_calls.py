@@ -1,0 +1,110 @@
+"""Finding the calls that may reach an operation of the catalog, without evaluating the rest."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from numlens import _catalog
+from numlens._lint.semantic import prefilter
+from numlens._lint.semantic.classes import INHERITED_LAYERS
+from numlens._lint.semantic.model import Model
+from numlens._lint.semantic.names import canonical, is_layer
+from numlens._lint.semantic.project import LexicalScope
+from numlens._lint.semantic.values import AbstractValue, Built, External, Option, Partial
+from numlens._lint.semantic.views import CallSite
+from numlens._lint.summary.terms import CALLS, EXTENDS, MENTIONS, Term, last_word
+
+
+@cache
+def layers_judged_when_run() -> frozenset[str]:
+    """The catalog's layers whose input decides, and not only the arguments that build them."""
+    return frozenset(
+        name.removesuffix(".forward")
+        for entry in _catalog.operations().values()
+        for name in entry.calls
+        if name.endswith(".forward") or ("rank-3" in entry.history[-1].needs and is_layer(name))
+    )
+
+
+class CatalogCalls:
+    """Made once, before any rule runs: it tells the model which attributes hold an operation."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._project = model.project
+        self._words = frozenset(
+            name.removesuffix(".forward").rpartition(".")[2]
+            for entry in _catalog.operations().values()
+            if any(row.varies for row in entry.history) and not entry.is_about_unwritten_memory
+            for name in entry.calls
+            if not name.endswith("__")  # These are subscripts.
+        )
+        self._packages = tuple(f"{package}." for package in _catalog.packages())
+        self._scopes = self._scopes_with_aliases()
+        self._held = dict(pair for scope in self._scopes for pair in self._held_operations(scope))
+        model.assume_attributes(self._held)
+
+    def calls(self) -> Iterator[CallSite]:
+        """Each call by a catalog name, or by any name that may hold such a function or layer."""
+        seen = set()
+        for call in self._candidates():
+            if (call.scope, call.span) not in seen:
+                seen.add((call.scope, call.span))
+                self._model.limit_memory()
+                yield call
+
+    def subclasses(self) -> Iterator[LexicalScope]:
+        """The project's classes with a base that is named as a layer of the catalog is."""
+        for word in sorted(self._words):
+            yield from self._project.scopes_with(EXTENDS.format(word))
+
+    def _candidates(self) -> Iterator[CallSite]:
+        yield from self._project.calls_of({*self._words, *self._held, *INHERITED_LAYERS})
+        for scope in self._scopes:
+            for call in scope.calls():
+                if self._may_hold(call.callee.term, scope) or self._may_hold(call.term, scope):
+                    yield call
+        for base in self.subclasses():
+            for cls in (base, *self._model.classes.descendants(base)):
+                yield from (call for call, _ in self._model.callers.of(cls))
+                yield from cls.calls_in_class("__init__")
+
+    def _may_hold(self, term: Term, scope: LexicalScope) -> bool:
+        return prefilter.may_hold(term, scope, self._words, self._packages)
+
+    def _scopes_with_aliases(self) -> list[LexicalScope]:
+        """The scopes that take an operation as a value, and those that can get it from them."""
+        keys = [MENTIONS.format(word) for word in sorted(self._words)]
+        keys += [CALLS.format(name.rpartition(".")[2]) for name in sorted(layers_judged_when_run())]
+        scopes = dict.fromkeys(scope for key in keys for scope in self._project.scopes_with(key))
+        for scope in list(scopes):
+            self._model.limit_memory()
+            shared = [term for term in scope.body.variables.values() if term[0] == "var"]
+            if any(self._may_hold(term, scope) for term in (*shared, *scope.body.returns)):
+                scopes.update(dict.fromkeys(scope.module.all_scopes()))
+        libraries = {package.partition(".")[0] for package in self._packages}
+        for module in self._project.modules:
+            if module.libraries & libraries:  # No word in the index leads to a package's layers.
+                scopes.update(dict.fromkeys(module.all_scopes()))
+        return list(scopes)
+
+    def _held_operations(self, scope: LexicalScope) -> Iterator[tuple[str, AbstractValue]]:
+        """The attributes and top-level names that hold an operation, for other code to call."""
+        held = [(store.name, store.value.term) for store in scope.stores()]
+        if scope.kind != "function":
+            held += scope.body.variables.items()
+        for name, term in held:
+            is_plain_import = term[0] == "name" and name == last_word(term)
+            if not is_plain_import and self._may_hold(term, scope):
+                value = self._model.evaluate(term, scope)
+                if any(map(self._is_operation, value.options)):
+                    yield name, value
+
+    def _is_operation(self, option: Option) -> bool:
+        if isinstance(option, Partial):
+            wrapped = self._model.arguments(option.call).at(0).options
+            return any(
+                isinstance(inner, External) and self._is_operation(inner) for inner in wrapped
+            )
+        if isinstance(option, Built):
+            return option.name in layers_judged_when_run()
+        return isinstance(option, External) and canonical(option.name) in _catalog.by_call()

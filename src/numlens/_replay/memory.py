@@ -1,0 +1,99 @@
+"""Who wrote each block of memory: a recorded operation, something else, or nobody yet."""
+
+import weakref
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from numlens._torch.operators import is_plain
+
+# New memory is filled, so that what it held before cannot set two runs apart. In floats the filling
+# is a number that no program would make, by which a read of it can be told.
+_FILLING = 0xB51D73 * 2.0**-120
+_FLOATS_FILLED = (torch.float32, torch.float64)
+
+
+class Provenance(NamedTuple):
+    """Where the contents of a block of memory come from."""
+
+    foreign: bool
+    """Whether anything but the recorded operations may have written it."""
+    unwritten: bool = False
+    """Whether part of it may still hold the filling."""
+    step: int = -1
+    """The number of the step at which it was allocated or came in, or -1."""
+    digest: int = 0
+    """Of a NumPy array's contents when it was wrapped."""
+
+
+RECORDED = Provenance(foreign=False)
+UNKNOWN = Provenance(foreign=True)
+
+
+class MemoryTracker:
+    """Keeps the provenance of each tensor's storage for as long as that lives."""
+
+    def __init__(self) -> None:
+        self._provenances: weakref.WeakKeyDictionary[torch.UntypedStorage, Provenance] = (
+            weakref.WeakKeyDictionary()
+        )
+
+    def provenance(self, tensor: Tensor) -> Provenance:
+        if not is_plain(tensor):
+            return RECORDED if tensor.is_meta else UNKNOWN
+        storage = tensor.untyped_storage()
+        provenance = self._provenances.get(storage, UNKNOWN)
+        # Memory that NumPy can reach is not resizable.
+        return provenance if provenance.foreign or storage.resizable() else UNKNOWN
+
+    def set(self, tensor: Tensor, provenance: Provenance) -> None:
+        if is_plain(tensor):
+            self._provenances[tensor.untyped_storage()] = provenance
+
+    def made(self, tensor: Tensor, provenance: Provenance) -> None:
+        """Note an operator's result, unless it shares memory that is already known."""
+        if is_plain(tensor):
+            self._provenances.setdefault(tensor.untyped_storage(), provenance)
+
+    def fill(self, tensor: Tensor, step: int, kept_bytes: int = 0) -> None:
+        """Fill a tensor's memory, but for its first ``kept_bytes``."""
+        size = size_of(tensor)
+        if size <= kept_bytes or _filled_by_torch():
+            self.made(tensor, RECORDED)
+            return
+        recognisable = tensor.dtype in _FLOATS_FILLED
+        block = torch.empty(
+            0, dtype=tensor.dtype if recognisable else torch.uint8, device=tensor.device
+        )
+        width = block.element_size()
+        length = (size - kept_bytes) // width
+        block.set_(tensor.untyped_storage(), kept_bytes // width, (length,), (1,))
+        block.fill_(_FILLING if recognisable else 0)
+        self.set(tensor, Provenance(foreign=False, unwritten=recognisable, step=step))
+
+    def holds_filling(self, tensor: Tensor) -> bool:
+        """Whether any element still holds the filling. If none does, it is noted as written."""
+        if tensor.dtype in _FLOATS_FILLED and (tensor == _FILLING).any():
+            return True
+        self.overwritten(tensor)
+        return False
+
+    def overwritten(self, tensor: Tensor) -> None:
+        """Note that each element of a tensor has been written."""
+        whole = tensor.numel() * tensor.element_size() == size_of(tensor)
+        if whole and 0 not in tensor.stride() and self.provenance(tensor).unwritten:
+            self.set(tensor, RECORDED)
+
+
+def size_of(tensor: Tensor) -> int:
+    """The bytes of the block of memory that a tensor is a view of."""
+    return int(tensor.untyped_storage().nbytes()) if is_plain(tensor) else 0
+
+
+def _filled_by_torch() -> bool:
+    """Whether deterministic mode fills new memory itself."""
+    if not torch.are_deterministic_algorithms_enabled():
+        return False
+    settings = getattr(torch.utils, "deterministic", None)
+    return bool(getattr(settings, "fill_uninitialized_memory", True))

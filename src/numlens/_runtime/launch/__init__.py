@@ -1,1 +1,0 @@
-"""Running the user's script in a process of its own, alone or as one rank of many."""

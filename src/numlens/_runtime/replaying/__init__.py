@@ -1,1 +1,0 @@
-"""``replay``: recording runs, and finding and explaining their first difference."""

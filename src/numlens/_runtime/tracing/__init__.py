@@ -1,1 +1,0 @@
-"""``trace``: the operations that really ran and would vary, and how much they matter."""

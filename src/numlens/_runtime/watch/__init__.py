@@ -1,1 +1,0 @@
-"""Watching PyTorch's dispatcher: what runs, which line caused it, and what stays hidden."""

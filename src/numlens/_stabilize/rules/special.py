@@ -1,0 +1,58 @@
+"""Functions that undo each other, and special functions that have a form for their logarithm."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import permutations
+from math import isclose, sqrt
+
+from numlens._stabilize.algebra.expression import ZERO, Expr, call, node, walk
+from numlens._stabilize.algebra.polynomial import Polynomial, polynomial, product
+from numlens._stabilize.rules.rule import Rewrite, RuleContext
+
+_INVERSES = {"atanh": "tanh", "asinh": "sinh", "log1p": "expm1", "log": "exp", "log2": "exp2"}
+_ROUNDED = 1e-6  # A coefficient this near 1 is what float32 has left of sqrt(2) / sqrt(2).
+
+
+def undo_inverse(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
+    """``arctanh(tanh(u))`` is ``u``, also where ``tanh`` has rounded to 1."""
+    if expr.op in _INVERSES and expr.args[0].op == _INVERSES[expr.op]:
+        yield Rewrite(expr.args[0].args[0], "inverse", "the two functions undo each other")
+
+
+def normal_tail(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
+    """The logarithm of the normal distribution function, however that is spelt with ``erf``."""
+    if expr.op != "log":
+        return
+    parts = (part.args[0] for part in walk(expr) if part.op in ("erf", "erfc"))
+    for operand in dict.fromkeys(x.args[0] if x.op == "abs" else x for x in parts):
+        for w, factor in ((side, factor) for side in (operand, -operand) for factor in (1, 2)):
+            if context.agree(expr.args[0], Fraction(factor, 2) * call("erfc", -w)):
+                terms = (polynomial(w) * Fraction(sqrt(2))).terms.items()
+                z = Polynomial({m: _whole(c) for m, c in terms}).expression()
+                stable = node("log_ndtr", z) + call("log", factor)
+                yield Rewrite(stable, "log-ndtr", "written with log_ndtr, which cannot underflow")
+
+
+def _whole(coefficient: Fraction) -> Fraction:
+    nearest = round(coefficient)
+    return Fraction(nearest) if isclose(coefficient, nearest, rel_tol=_ROUNDED) else coefficient
+
+
+def log_beta(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
+    """``gammaln(a + b) - gammaln(b)`` is ``gammaln(a) - betaln(a, b)``, with no large terms."""
+    if expr.op not in ("add", "sub"):
+        return
+    total = polynomial(expr)
+    terms = [(product(m), c) for m, c in total.terms.items() if product(m).op == "lgamma"]
+    for (larger, c), (smaller, d) in permutations(terms, 2):
+        b = smaller.args[0]
+        gap = polynomial(larger.args[0]) - polynomial(b)
+        if c != -d or not gap.cancelled or any(each < 0 for each in gap.terms.values()):
+            continue
+        a = gap.expression()
+        change = call("lgamma", a) - node("betaln", a, b) - larger + smaller
+        stable = (total + polynomial(change) * c).expression()
+        positive = node("gt", call("min", a, b), ZERO)
+        yield Rewrite(
+            stable, "betaln", "written with betaln, in which no large terms cancel", positive
+        )

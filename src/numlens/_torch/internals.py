@@ -1,0 +1,302 @@
+"""Every private name of PyTorch that numlens imports or calls, and what is lost if one is gone.
+
+The files and functions of PyTorch that numlens recognises on the call stack are listed here too.
+"""
+
+import re
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from enum import Enum, auto
+from functools import cache
+from importlib import import_module
+from types import CodeType, ModuleType
+from typing import TYPE_CHECKING, Any, Protocol
+
+import torch
+from torch.autograd.graph import Node
+
+from numlens._errors import NumlensError
+
+if TYPE_CHECKING:
+    from torch._C import DispatchKey, FunctionSchema
+
+
+class OpFunction(Protocol):
+    """What the dispatcher calls: one overload of an operator, or a higher-order operator."""
+
+    def name(self) -> str: ...
+
+    def __call__(self, *args: object, **kwargs: object) -> object: ...
+
+
+class InternalCaller(Enum):
+    """The part of PyTorch that made a call for which the user's line did not ask."""
+
+    BACKWARD = auto()  # Autograd's engine. The site only says who started the backward pass.
+    RECEIVING = auto()  # A tensor arrives from another process.
+    LOADER = auto()  # A DataLoader sets itself up.
+
+
+LOADER_FILE = "dataloader.py"
+INTERNAL_CALLERS = {
+    ("__init__.py", "backward"): InternalCaller.BACKWARD,
+    ("__init__.py", "grad"): InternalCaller.BACKWARD,
+    ("graph.py", "_engine_run_backward"): InternalCaller.BACKWARD,
+    ("reductions.py", "rebuild_tensor"): InternalCaller.RECEIVING,
+    ("reductions.py", "rebuild_cuda_tensor"): InternalCaller.RECEIVING,
+    (LOADER_FILE, "_try_get_data"): InternalCaller.RECEIVING,
+}
+"""By the name of PyTorch's file and of the function in it."""
+GENERATED_FILE = re.compile(r"<eval_with_key|.*torchinductor_")
+"""Matches the names of the files that ``torch.fx`` and ``torch.compile`` write."""
+
+_LOSSES = {
+    "lines": "backward operations are reported at the line that started the backward pass",
+    "threads": "operations in other threads are not seen",
+    "inside": "kernels that use conj() or autocast inside may give other results",
+    "inference": "some operations under inference_mode are not recognised",
+}
+
+_OPTIMIZERS = ("adam", "adamw", "adamax", "adagrad", "nadam", "radam", "rmsprop", "sgd")
+
+_gone: dict[str, str] = {}
+# While a decomposition runs, the kinds of autocast that are on for the calls inside it.
+_casting: ContextVar["list[DispatchKey] | None"] = ContextVar("casting", default=None)
+
+
+def _find(module: str, path: str, loss: str | None = None) -> Any:
+    """The attribute at a dotted ``path`` in a module, or None, in which case ``loss`` is noted."""
+    try:
+        found: object = import_module(module)
+        for name in path.split("."):
+            found = getattr(found, name)
+    except (ImportError, AttributeError):
+        if loss:
+            _gone[loss] = f"{module}.{path}"
+        return None
+    return found
+
+
+def _require(module: str, path: str) -> type:
+    """A class without which nothing can be watched."""
+    found: type | None = _find(module, path)
+    if found is None:
+        raise NumlensError(
+            f"cannot watch torch {torch.__version__}: it has no {module}.{path}. "
+            "Use a newer numlens, or an older PyTorch."
+        )
+    return found
+
+
+def losses() -> list[str]:
+    """A sentence for each thing that this release of PyTorch keeps numlens from doing."""
+    return [
+        f"torch {torch.__version__} has no {name}, so {_LOSSES[loss]}."
+        for loss, name in _gone.items()
+    ]
+
+
+_DISPATCH_MODE = _require("torch.utils._python_dispatch", "TorchDispatchMode")
+_require("torch._ops", "OpOverload")
+
+_current_node = _find("torch", "_C._current_autograd_node", "lines")
+_next_number = _find("torch", "_C._autograd._get_sequence_nr", "lines")
+_push = _find("torch", "_C._push_on_torch_dispatch_stack", "threads")
+_pop = _find("torch", "_C._pop_torch_dispatch_stack", "threads")
+_has_kernel = _find("torch", "_C._dispatch_has_kernel_for_dispatch_key", "inference")
+_keys = _find("torch", "_C.DispatchKey", "inference")
+_exclude = _find("torch", "_C._dispatch_tls_set_dispatch_key_excluded", "inside")
+_is_excluded = _find("torch", "_C._dispatch_tls_is_dispatch_key_excluded", "inside")
+_LAZY_VIEWS, _AUTOCAST, _VIEW_TRACKING = (
+    [getattr(_keys, name) for name in names if hasattr(_keys, name)]
+    for names in (("Conjugate", "Negative"), ("AutocastCPU", "AutocastCUDA"), ("ADInplaceOrView",))
+)
+_depth = _find("torch", "_C._len_torch_dispatch_stack")
+_mode_at = _find("torch", "_C._get_dispatch_mode")
+_mode_in_stack = _find("torch", "_C._get_dispatch_stack_at")
+_FAKE = _find("torch", "_C._TorchDispatchModeKey.FAKE")
+_eval_frame = _find("torch", "_C._dynamo.eval_frame")
+
+without_overrides: Callable[[], AbstractContextManager[None]] = (
+    _find("torch", "_C.DisableTorchFunction") or nullcontext
+)
+"""A block in which ``__torch_function__`` is not consulted, as it is not inside a kernel."""
+current_node: Callable[[], Node | None] = _current_node or (lambda: None)
+"""The autograd node that this thread is running."""
+_is_zero: Callable[[torch.Tensor], bool] = _find("torch", "Tensor._is_zerotensor") or (
+    lambda _: False
+)
+next_node_number: Callable[[], int] = _next_number or (lambda: 0)
+"""The number that this thread's next autograd node will get."""
+
+
+def node_number(node: Node) -> int | None:
+    """A node's place among those of the thread that made it."""
+    try:
+        number: int = node._sequence_nr()
+    except AttributeError:
+        _gone["lines"] = "Node._sequence_nr"
+        return None
+    return number
+
+
+def push_mode(mode: object) -> bool:
+    """Turn a mode on in this thread alone. ``with mode`` also sets flags for all threads."""
+    if _push and _pop:
+        _push(mode)
+    return bool(_push and _pop)
+
+
+def pop_mode() -> None:
+    """Turn off this thread's innermost mode."""
+    if _pop and modes_on():
+        _pop(None)
+
+
+def modes_on() -> int:
+    """How many dispatch modes are on. While a mode handles a call, it does not count itself."""
+    return int(_depth()) if _depth else 0
+
+
+def innermost_mode() -> object:
+    """The dispatch mode that would get the next call, or None."""
+    return _mode_in_stack(modes_on() - 1) if _mode_in_stack and _pop and modes_on() else None
+
+
+def update_functions() -> list[tuple[ModuleType, str]]:
+    """The function by which each of PyTorch's usual optimizers updates, after any closure."""
+    homes = {name: sys.modules.get(f"torch.optim.{name}") for name in _OPTIMIZERS}
+    return [(home, name) for name, home in homes.items() if home and hasattr(home, name)]
+
+
+def honour_lazy_views() -> None:
+    """For the rest of a mode's handler, let ``conj()`` take effect inside kernels as it should."""
+    if _exclude:
+        for key in _LAZY_VIEWS:
+            _exclude(key, False)
+
+
+def schema(function: OpFunction) -> "FunctionSchema | None":
+    """An operator's declaration, or None for a higher-order operator such as ``torch.cond``."""
+    return getattr(function, "_schema", None)
+
+
+def decomposition(function: OpFunction) -> Callable[..., object] | None:
+    """The kernel that computes an operator by calling others, if it has none of its own."""
+    run_for_key = getattr(function, "_op_dk", None)
+    if not (_has_kernel and _keys and _exclude and run_for_key):
+        return None
+    name, composite = function.name(), _keys.CompositeImplicitAutograd
+    try:
+        own = any(_has_kernel(name, key) for key in ("CPU", "CUDA", "CompositeExplicitAutograd"))
+        if own or not _has_kernel(name, composite):
+            return None
+    except RuntimeError:  # TorchScript's own operators are unknown to the dispatcher.
+        return None
+
+    def decomposed(*args: object, **kwargs: object) -> object:
+        token = _casting.set(honour_autocast(function))
+        try:
+            return run_for_key(composite, *args, **kwargs)
+        finally:
+            _casting.reset(token)
+
+    return decomposed
+
+
+def honour_autocast(function: OpFunction) -> "list[DispatchKey]":
+    """For the rest of a mode's handler, let autocast reach the calls inside a kernel.
+
+    Gives the kinds of autocast that are then on. One with a rule for the operator stays off, since
+    it has cast the arguments already.
+    """
+    if not (_exclude and _is_excluded and _has_kernel):
+        return []
+    if (outside := _casting.get()) is None:
+        with torch.overrides.enable_reentrant_dispatch():  # The state at the user's call.
+            outside = [key for key in _AUTOCAST if not _is_excluded(key)]
+    inside = [key for key in outside if key not in _rules_for(function.name())]
+    for key in inside:
+        _exclude(key, False)
+    return inside
+
+
+def honour_view_tracking(function: OpFunction) -> None:
+    """For the rest of a mode's handler, let views record their base. matmul picks a path by it."""
+    for key in _VIEW_TRACKING:
+        if _exclude and key not in _rules_for(function.name()):
+            _exclude(key, False)
+
+
+@cache
+def _rules_for(name: str) -> "list[DispatchKey]":
+    """The kinds of autocast and of view tracking that have a rule for an operator."""
+    try:
+        return [key for key in (*_AUTOCAST, *_VIEW_TRACKING) if _has_kernel(name, key)]
+    except RuntimeError:
+        return []
+
+
+def is_tracer(tensor_type: type) -> bool:
+    """Whether tensors of this type stand in for real ones while PyTorch builds a graph."""
+    return tensor_type.__module__.startswith("torch._subclasses")
+
+
+def is_zero(tensor: torch.Tensor) -> bool:
+    """Whether a tensor stands for zeros in a second derivative, and has no memory to read."""
+    return type(tensor) is torch.Tensor and _is_zero(tensor)
+
+
+def is_tracing() -> bool:
+    """Whether PyTorch is building a graph, so that calls compute nothing."""
+    return bool(modes_on() and _mode_at and _FAKE is not None and _mode_at(_FAKE))
+
+
+def is_compiling() -> bool:
+    """Whether ``torch.compile`` is reading the calling code, and not running it."""
+    return hasattr(torch.compiler, "is_compiling") and torch.compiler.is_compiling()
+
+
+def _hide_from_compiler(code: CodeType) -> bool:
+    """Keep ``torch.compile`` out of a function and all that it calls. Gives whether that worked."""
+    try:
+        skip = _eval_frame._FrameAction.SKIP
+        _eval_frame.set_code_exec_strategy(code, _eval_frame._FrameExecStrategy(skip, skip))
+    except (AttributeError, TypeError):
+        return False
+    return True
+
+
+def compiled_code() -> list[CodeType] | None:
+    """The functions that ``torch.compile`` has compiled, or None if that cannot be told."""
+    if (utilities := sys.modules.get("torch._dynamo.utils")) is None:
+        return []
+    try:
+        codes = list(utilities.orig_code_map.values.values())
+    except AttributeError:
+        return None
+    # The compiler makes such a function for what follows each break in a graph.
+    return [code for code in codes if not code.co_name.startswith("torch_dynamo_resume")]
+
+
+def dispatch_mode(handle: Callable[..., object]) -> AbstractContextManager[object]:
+    """A dispatch mode that gives every call to ``handle(function, types, args, kwargs)``."""
+
+    def dispatch(
+        self: object, function: OpFunction, types: object, args: object = (), kwargs: object = None
+    ) -> object:
+        return handle(function, types, args, kwargs or {})
+
+    hidden = _hide_from_compiler(dispatch.__code__)
+    members = {
+        "__torch_dispatch__": dispatch,
+        "supports_higher_order_operators": True,
+        # Otherwise torch.compile would run eagerly, and go on doing so after the watch.
+        "ignore_compile_internals": classmethod(lambda cls: True),
+        # PyTorch's own way to hide it imports the whole compiler, and slows every call.
+        "_should_skip_dynamo": classmethod(lambda cls: not hidden),
+    }
+    mode: AbstractContextManager[object] = type("Watch", (_DISPATCH_MODE,), members)()
+    return mode

@@ -1,0 +1,109 @@
+"""What a watch could not see, in sentences."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
+
+from numlens._catalog import by_aten
+from numlens._phrases import few
+from numlens._source import Location
+from numlens._torch import internals
+from numlens._torch.operators import DispatchedCall
+from numlens._torch.script_errors import belongs_to_script
+from numlens._torch.sites import NOWHERE, StackLocator, line_of
+
+COLLECTIVES = {"c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd"}
+_BUILT_IN = {"prim", "prims", "profiler", "quantized", "mkldnn", "mkl", "inductor", *COLLECTIVES}
+_NATIVE = tuple(EXTENSION_SUFFIXES)
+_LINKS_WITHIN = 1 << 20  # A shared library names those that it links to near its start.
+
+
+class Unobserved:
+    """Collects the parts of a run that the dispatcher does not show."""
+
+    def __init__(self, locator: StackLocator) -> None:
+        self._locator = locator
+        self._kernels: dict[str, Location] = {}
+        self._processes: dict[Location, None] = {}
+        self._daemons: dict[str, None] = {}
+        self._unread: dict[str, str] = {}
+
+    def saw_foreign(self, call: DispatchedCall) -> None:
+        """Note a call of an operator outside ATen, unless it is known what that does."""
+        name = call.operator.name
+        known = name in self._kernels or call.operator.namespace in _BUILT_IN or name in by_aten()
+        if not known:
+            self._kernels[name] = call.origin().stack.site
+
+    def saw_process(self, site: Location) -> None:
+        """Note that the line at ``site`` started a process."""
+        if site != NOWHERE:
+            self._processes[site] = None
+
+    def saw_daemon(self, thread: threading.Thread) -> None:
+        """Note a background thread if it runs the user's code, unlike those of tqdm or a queue."""
+        target = getattr(thread, "_target", None) or type(thread).run
+        code = getattr(target, "__code__", None)
+        if code is not None and self._locator.is_users(code):
+            self._daemons[f"{code.co_name} ({line_of(self._locator.definition(code))})"] = None
+
+    def could_not_read(self, call: DispatchedCall, error: Exception) -> None:
+        """Note that examining a call's tensors failed, as it does for some layouts."""
+        if belongs_to_script(error):
+            raise error
+        if (name := call.operator.name) not in self._unread:
+            place = line_of(call.origin().stack.site)
+            self._unread[name] = f"{name} at {place} ({type(error).__name__})"
+
+    def sentences(self, for_values: bool = False) -> list[str]:
+        """One remark for each kind of thing that was not seen.
+
+        They speak of variation, unless the watch was only ``for_values``.
+        """
+        kernels = [f"{name} at {line_of(site)}" for name, site in self._kernels.items()]
+        races = "Set" if for_values else "It can add races of its own; set"
+        unknown = "" if for_values else ", of which the catalog knows nothing"
+        parts = {
+            f"the code that torch.compile generated for {{}}. {races} "
+            "TORCH_COMPILE_DISABLE=1 to see the operations that it replaces.": self._compiled(),
+            f"the inside of {{}}{unknown}.": kernels,
+            "kernels that the extension {} may call directly.": sorted(set(_extensions())),
+            "the worker processes started at {}. To see a DataLoader's work, set num_workers=0.": [
+                line_of(site) for site in self._processes
+            ],
+            "the daemon thread that runs {}.": list(self._daemons),
+            "the values of {}.": list(self._unread.values()),
+        }
+        unseen = [f"not seen: {text.format(few(names))}" for text, names in parts.items() if names]
+        return unseen + internals.losses()
+
+    def _compiled(self) -> list[str]:
+        if (codes := internals.compiled_code()) is None:
+            return ["any function"]
+        return [f"{code.co_name} ({line_of(self._locator.definition(code))})" for code in codes]
+
+
+def _extensions() -> Iterator[str]:
+    """The loaded packages with native code that is linked to PyTorch."""
+    for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
+        if package in ("torch", "functorch", "numpy") or package in sys.stdlib_module_names:
+            continue
+        # Asking a lazy module for an attribute could import it.
+        with suppress(AttributeError):
+            path = object.__getattribute__(module, "__dict__").get("__file__")
+            if isinstance(path, str) and path.endswith(_NATIVE) and _links_to_torch(path):
+                yield package
+
+
+@cache
+def _links_to_torch(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return (b"c10.dll" if os.name == "nt" else b"libc10.") in file.read(_LINKS_WITHIN)
+    except OSError:
+        return False

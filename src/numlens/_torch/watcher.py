@@ -1,0 +1,301 @@
+"""The dispatch mode: it gives each call that reaches a kernel to an observer, with its origin."""
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from multiprocessing.process import BaseProcess
+from types import FrameType
+from typing import TypeVar
+
+import torch
+from torch.autograd.graph import Node
+
+from numlens._error_messages import error_message
+from numlens._errors import NumlensError
+from numlens._torch import internals
+from numlens._torch.internals import OpFunction
+from numlens._torch.operators import (
+    CallOrigin,
+    DispatchedCall,
+    Operator,
+    dispatches_itself,
+    is_plain,
+    tensors,
+)
+from numlens._torch.origins import NodeOriginsByThread
+from numlens._torch.script_errors import belongs_to_script
+from numlens._torch.sites import StackLocator
+from numlens._torch.unobserved import Unobserved
+
+Observer = Callable[[DispatchedCall], object]
+"""Runs a call and gives its result."""
+
+# Under any dispatch mode their gradients take another formula, with other kernels and other bits.
+# Each is given with the argument whose gradient that is.
+_MODE_SENSITIVE = {"prod": "self", "cumprod": "self", "masked_fill": "value", "_linalg_det": "A"}
+# Autograd decomposes composite operators before they get here, except under inference_mode. Doing
+# that here can change bits, so it is done only for views, which may copy, and for these, which
+# call operators of the catalog.
+_DECOMPOSED = {
+    *("cross_entropy_loss", "nll_loss_nd", "nll_loss2d", "cumulative_trapezoid"),
+    *("conv_transpose1d", "conv_transpose2d", "conv_transpose3d"),
+}
+# Kernels that are whole layers, within which autocast applies.
+_LAYERS = {"_transformer_encoder_layer_fwd", "_native_multi_head_attention"}
+
+_watchers: "weakref.WeakSet[Watcher]" = weakref.WeakSet()
+_Startable = TypeVar("_Startable", threading.Thread, BaseProcess)
+
+
+class Watcher:
+    """Watches this thread, and the threads that it starts.
+
+    Paths under ``folder`` are reported as relative, and callers beyond ``root`` are left out.
+    Without ``shows_views``, an operator that only makes a view of a tensor is not observed.
+
+    An error of numlens's own never reaches the watched code, which could catch it or be blamed for
+    it. Observing stops, ``on_error`` is told, and ``watching`` raises when its block ends.
+    """
+
+    def __init__(
+        self,
+        folder: str,
+        root: FrameType | None = None,
+        on_error: Callable[[Exception], None] = lambda _: None,
+        shows_views: bool = True,
+    ) -> None:
+        self._shows_views = shows_views
+        self._unshown: set[OpFunction] = set()
+        self.locator = StackLocator(folder, root)
+        self.unobserved = Unobserved(self.locator)
+        self.operations = 0
+        self._on_error = on_error
+        self._error: Exception | None = None
+        self._observer: Observer | None = None
+        self._operators: dict[OpFunction, Operator] = {}
+        self._origins = NodeOriginsByThread()
+        self._sensitive_results: list[tuple[weakref.ref[torch.Tensor], CallOrigin]] = []
+        self._mode = internals.dispatch_mode(self._dispatch)
+
+    @contextmanager
+    def watching(self, observer: Observer) -> Iterator[None]:
+        """Give ``observer`` each call of the block. Raises ``NumlensError`` if that failed."""
+        with ExitStack() as stack:
+            # On a GPU, autograd's own threads would have no Python stack and their own numbering.
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            stack.enter_context(_before_start(threading.Thread, self._watch_thread))
+            stack.enter_context(_before_start(BaseProcess, lambda _: self.note_process()))
+            self._origins.start_thread()
+            stack.enter_context(self._mode)
+            self._observer = observer
+            _watchers.add(self)
+            try:
+                yield
+            finally:
+                self.stop()
+        if self._error is not None:
+            raise NumlensError(error_message(self._error)) from self._error
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """A block of numlens's own inside the watched code, into which it must not raise."""
+        try:
+            yield
+        except Exception as error:
+            if belongs_to_script(error):
+                raise
+            self._fail(error)
+
+    def stop(self) -> None:
+        """Let every later call run unobserved."""
+        self._observer = None
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """A block that runs at full speed, unobserved, unless the program has a mode of its own."""
+        is_alone = internals.modes_on() == 1 and internals.innermost_mode() is self._mode
+        if is_alone:
+            internals.pop_mode()
+        try:
+            yield
+        finally:
+            if is_alone:
+                internals.push_mode(self._mode)
+
+    def note_process(self) -> None:
+        """Note that the calling line starts a process, whose work will not be seen."""
+        if self._observer is not None:
+            with self.guarded():
+                self.unobserved.saw_process(self.locator.stack(sys._getframe()).site)
+
+    def _fail(self, error: Exception) -> None:
+        self.stop()
+        if self._error is None:
+            self._error = error
+            self._on_error(error)
+
+    def _dispatch(
+        self,
+        function: OpFunction,
+        types: tuple[type[torch.Tensor], ...],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+    ) -> object:
+        if function in self._unshown:
+            return function(*args, **kwargs)
+        call: DispatchedCall | None = None
+        try:
+            internals.honour_lazy_views()
+            observer = None if internals.is_tracing() else self._observer
+            if observer and types and (subclasses := list(filter(dispatches_itself, types))):
+                if not internals.modes_on() and not any(map(internals.is_tracer, subclasses)):
+                    return NotImplemented  # The subclass goes first, and its calls come back.
+                observer = None
+            if observer:
+                call = self._describe(function, args, kwargs)
+                return self._handle(observer, call)
+        except Exception as error:
+            if (call and call.raised) or belongs_to_script(error):
+                raise
+            # A call that is itself invalid raises here, and is then the script's error after all.
+            result = call.result if call and call.has_run else function(*args, **kwargs)
+            self._fail(error)
+            return result
+        return function(*args, **kwargs)
+
+    def _describe(
+        self, function: OpFunction, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> DispatchedCall:
+        if (operator := self._operators.get(function)) is None:
+            operator = self._operators[function] = Operator(function)
+            only_views = operator.is_view and not operator.decomposition
+            if only_views and not self._shows_views and operator.name != "lift_fresh":
+                self._unshown.add(function)
+        node = internals.current_node()
+        find_origin = partial(self._find_origin, operator, node)
+        return DispatchedCall(operator, args, kwargs, node is not None, find_origin)
+
+    def _handle(self, observer: Observer, call: DispatchedCall) -> object:
+        """Have a call run, with the settings that its kernel would find without a mode."""
+        operator = call.operator
+        if operator.namespace != "aten":
+            self._count(call)
+            self.unobserved.saw_foreign(call)
+            if operator.namespace != "higher_order":
+                internals.honour_autocast(operator.function)
+            return observer(call)
+        with internals.without_overrides():
+            decomposes = operator.is_view or operator.name in _DECOMPOSED
+            if operator.decomposition and decomposes and all(map(is_plain, tensors(call.args))):
+                with self._mode_pushed() as watched:
+                    if watched:
+                        return call.run(operator.decomposition)
+            self._count(call)
+            if operator.decomposition or operator.name in _LAYERS:
+                internals.honour_autocast(operator.function)
+            if operator.decomposition:
+                internals.honour_view_tracking(operator.function)
+            result = observer(call)
+            sensitive = _MODE_SENSITIVE.get(operator.kernel)
+            if sensitive and getattr(call[sensitive], "requires_grad", False):
+                output = weakref.ref(next(tensors([result])))
+                self._sensitive_results.append((output, call.origin()))
+            return result
+
+    def _count(self, call: DispatchedCall) -> None:
+        """Count a call, and note it as the origin of the autograd nodes that it has made."""
+        self.operations += 1
+        if self._sensitive_results:
+            self._hook_sensitive_nodes()
+        origins, number = self._origins.of_this_thread(), internals.next_node_number()
+        if number > origins.next:
+            origins.assign(number, call.origin())
+
+    def _find_origin(self, operator: Operator, node: Node | None) -> CallOrigin:
+        frame = sys._getframe(1)
+        if node and self.locator.in_engine(frame) and (origin := self._origins.of(node)):
+            return origin
+        return CallOrigin(self.locator.stack(frame), operator.name)
+
+    def _hook_sensitive_nodes(self) -> None:
+        """Disable the mode during the nodes of ``_MODE_SENSITIVE`` calls.
+
+        A result gets its node only after the mode has returned it, so this waits for the next call.
+        """
+        waiting, self._sensitive_results = self._sensitive_results, []
+        for reference, origin in waiting:
+            if (tensor := reference()) is not None and (node := tensor.grad_fn) is not None:
+                node.register_prehook(lambda _: self._disable_mode())
+                node.register_hook(partial(self._assign_new_nodes, origin))
+
+    def _disable_mode(self) -> None:
+        if self._observer is not None:
+            with self.guarded():
+                internals.pop_mode()  # The engine puts the thread's modes back after each node.
+
+    def _assign_new_nodes(self, origin: CallOrigin, *_: object) -> None:
+        with self.guarded():
+            self._origins.of_this_thread().assign(internals.next_node_number(), origin)
+
+    @contextmanager
+    def _mode_pushed(self) -> Iterator[bool]:
+        """Turn the mode on where it is off. Gives whether this release of PyTorch allows that."""
+        pushed = internals.push_mode(self._mode)
+        try:
+            yield pushed
+        finally:
+            if pushed:
+                internals.pop_mode()
+
+    def _watch_thread(self, thread: threading.Thread) -> None:
+        """Make a thread that is about to start turn the mode on for itself."""
+        run = thread.run
+
+        def watched() -> None:
+            vars(thread).pop("run", None)  # A cycle would keep the thread's arguments alive.
+            with ExitStack() as stack:
+                with self.guarded():
+                    if thread.daemon:  # It may outlive Python, which PyTorch needs to free a mode.
+                        self.unobserved.saw_daemon(thread)
+                    else:
+                        self._origins.start_thread()
+                        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+                        stack.enter_context(self._mode_pushed())
+                run()
+
+        vars(thread)["run"] = watched
+
+
+@contextmanager
+def _before_start(kind: type[_Startable], hook: Callable[[_Startable], None]) -> Iterator[None]:
+    """Call ``hook`` with each thread or process that is about to start."""
+    original = kind.start
+
+    def start(self: _Startable) -> None:
+        hook(self)
+        original(self)
+
+    setattr(kind, "start", start)  # noqa: B010 - mypy refuses an assignment to a method
+    try:
+        yield
+    finally:
+        if kind.start is start:
+            setattr(kind, "start", original)  # noqa: B010
+
+
+def _before_fork() -> None:
+    for watcher in _watchers:
+        watcher.note_process()
+
+
+def _after_fork() -> None:
+    for watcher in _watchers:
+        watcher.stop()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

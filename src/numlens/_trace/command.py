@@ -1,0 +1,79 @@
+"""``numlens trace``: watch one run of a script, and measure each impact in further runs."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from numlens._catalog.report import FindingReport
+from numlens._launch.jobs import JobContext, writing_temporary_files
+from numlens._launch.launcher import FinishedRun, launching
+from numlens._launch.outcome import RunOutcome
+from numlens._launch.ranks import INTERRUPTED_TIMEOUT, Ranks
+from numlens._launch.script import Script
+from numlens._report import Failure
+from numlens._torch.job import NOTHING_RAN, TorchJob, report_of
+from numlens._trace.impact import measure_impact
+
+_OUTCOME = "outcome"
+_CUT_SHORT = "the script ended without notice, so its last calls are not counted."
+
+
+class TraceJob(TorchJob):
+    """Saves a ``RunOutcome`` at the end, and at each new finding so that a crash loses none."""
+
+    @contextmanager
+    def watching(self, context: JobContext) -> Iterator[None]:
+        from numlens._torch.watcher import Watcher
+        from numlens._trace.tracer import Tracer
+
+        def save(complete: bool = False) -> None:
+            # Not write_files, which would change the script's signal handlers while it writes.
+            with saving, writing_temporary_files():
+                draft.write_text(tracer.outcome(complete=complete).to_json(), "utf-8")
+                draft.replace(context.folder / _OUTCOME)
+
+        draft, saving = context.folder / "draft", threading.RLock()
+        watcher = Watcher(context.home, on_error=context.give_up)
+        tracer = Tracer(watcher, save)
+        save()
+        try:
+            with watcher.watching(tracer):
+                yield
+        finally:
+            save(complete=True)
+
+
+def trace_script(
+    script: Script, ranks: Ranks, tell: Callable[[str], None], *, impact: bool, spare_stdout: bool
+) -> tuple[FindingReport, bool]:
+    """The report, and whether the run was interrupted. ``tell`` is given each step of progress."""
+    if impact:
+        ranks.require_reruns("--impact", "Leave it out, or run one rank.")
+    with launching(script, ranks, spare_stdout=spare_stdout, reruns=impact) as launcher:
+        run = launcher.run(TraceJob())
+        outcome = _outcome(run, script)
+        interrupted = run.interrupted
+        try:
+            if impact and not interrupted:
+                measure_impact(outcome, launcher, ranks, tell)
+        except KeyboardInterrupt:
+            interrupted = True
+            outcome.errors.append(Failure(path=script.name, message="--impact was interrupted."))
+        merged = ranks.merged(outcome, INTERRUPTED_TIMEOUT if interrupted else None)
+    merged.findings.sort(key=lambda f: (f.impact is None, -(f.impact or 0), f.path, f.line))
+    scope = f"on {ranks.size} ranks" if ranks.merging else ""
+    return report_of("trace", merged, scope=scope), interrupted
+
+
+def _outcome(run: FinishedRun, script: Script) -> RunOutcome:
+    """What a run saved, with its errors."""
+    if not (run.folder / _OUTCOME).exists():
+        return RunOutcome(errors=run.errors, remarks=[] if run.errors else [NOTHING_RAN])
+    outcome = RunOutcome.from_json((run.folder / _OUTCOME).read_text("utf-8"))
+    outcome.errors += run.errors
+    if not outcome.complete and run.own_error is None:
+        if run.script_error is None:
+            outcome.errors.append(Failure(path=script.name, message=_CUT_SHORT))
+        else:
+            outcome.remarks.append(_CUT_SHORT)
+    return outcome

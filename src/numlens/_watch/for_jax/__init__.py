@@ -1,0 +1,1 @@
+"""Watching a JAX program: ``tape`` records its calls, and ``inquiry`` explains a bad result."""

@@ -1,0 +1,1 @@
+from tests.watch.blocks import *  # noqa: F403 - the fixtures
