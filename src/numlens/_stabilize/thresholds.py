@@ -37,8 +37,9 @@ HIGHEST_FACTORED_POWER = 4
 SAFE_EXPONENT_SHARE = 0.75
 """The share of the largest exponent at which an unused term is capped. Sums of it stay finite."""
 
-SOFTPLUS_TAIL = -40
-"""Below this, ``softplus(x)`` is ``exp(x)`` to every digit of a float64."""
+SOFTPLUS_TAIL, STRAIGHT_FROM = -40, 40
+"""To every digit of a float64, ``softplus(x)`` is ``exp(x)`` below the first, and ``log(cosh(x))``
+is a straight line above the second."""
 
 WHOLE_POWER = 1e-6
 """A power this near a whole number is one that float32 rounded, as in 3 times 0.33333334."""

@@ -24,6 +24,8 @@ SMALLEST, LARGEST = math.ulp(0.0), float(np.finfo(np.float64).max)
 _MULTIPLES_OF_PI = tuple(Fraction(n) for n in ("1", "2", "1/2", "1/4"))
 # Past 2 ** this, which is beyond float64, mpmath's exp and sin take far too long.
 _HUGE_BITS = 1100
+# Special functions get no more precision than this, as their time grows faster than its square.
+_SPECIAL_BITS = 512
 
 
 def pi_multiple(value: ArrayLike) -> Fraction | None:
@@ -118,7 +120,9 @@ class Exact(Arithmetic):
             if row.mpmath
         }
         unary["cbrt"] = lambda x: MP.sign(x) * MP.cbrt(abs(x))
-        unary["lgamma"] = lambda x: MP.re(MP.loggamma(x))
+        unary["lgamma"] = partial(_special, lambda x: MP.re(MP.loggamma(x)))
+        unary["digamma"] = partial(_special, MP.digamma)
+        unary["erf"], unary["erfc"] = _erf, _erfc
         binary = {"div": _divide, "pow": _power, "atan2": MP.atan2}
         basic: dict[str, Elementwise] = {
             name: _ufunc(partial(_within_domain, name, each), 1) for name, each in unary.items()
@@ -166,6 +170,20 @@ def _saturating(name: str, x: mpf) -> mpf:
     if row.limits and MP.mag(x) > _HUGE_BITS:
         return MP.mpf(row.limits[x > 0])
     return getattr(MP, row.mpmath or name)(x)
+
+
+def _special(function: Callable[[mpf], mpf], x: mpf) -> mpf:
+    with MP.workprec(min(MP.prec, _SPECIAL_BITS)):
+        return function(x)
+
+
+def _erf(x: mpf) -> mpf:
+    """Far from zero it is taken from its tail, so that ``1 - erf(x)`` keeps its digits."""
+    return MP.erf(x) if abs(x) < 1 else MP.sign(x) * (1 - _special(MP.erfc, abs(x)))
+
+
+def _erfc(x: mpf) -> mpf:
+    return 1 - _erf(x) if x < 1 else _special(MP.erfc, x)
 
 
 def _divide(x: mpf, y: mpf) -> mpf:

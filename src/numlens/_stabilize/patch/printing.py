@@ -186,6 +186,8 @@ class Printer:
             return mean
         if op == "mul" and args[0] is args[1]:
             return _power(self._print(args[0]), Text("2"))
+        if op == "ne" and args[0] is args[1]:
+            return self._call("numpy.isnan", self._print(args[0]).source)
         if op in _INFIX:
             return self._infix(expr)
         if op in ("neg", "not"):

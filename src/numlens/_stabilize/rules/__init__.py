@@ -21,6 +21,8 @@ RULES: tuple[RewriteRule, ...] = (
     masks.empty_mean,
     masks.vanishing_pole,
     special.undo_inverse,
+    special.undo_logit,
+    special.log_of_growth,
     special.normal_tail,
     special.log_beta,
     cancellation.near_one,

@@ -8,7 +8,7 @@ are what this gives for their formulas, in whatever order and scaling those were
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import reduce
-from math import log
+from math import log, prod
 from typing import NamedTuple
 
 from numlens._explain.faults import RANGE_FAULTS
@@ -28,6 +28,7 @@ from numlens._stabilize.algebra.expression import (
     is_not_negative,
     node,
     number,
+    reshape,
     walk,
     where,
 )
@@ -104,16 +105,44 @@ def as_power(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
 
 
 def weights_outside(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
-    """In ``logaddexp(log(w) + a, ...)``, a weight of 0 has a slope that its logarithm loses."""
-    if expr.op != "logaddexp" or not context.differentiated:
+    """In ``logsumexp(log(w) + a)``, a weight of 0 has a slope that its logarithm loses."""
+    if not context.differentiated or context.kind in RANGE_FAULTS:
         return
-    sides = list(map(_weighted, expr.args))
-    if any(side.mantissa is not ONE for side in sides):
-        shift = node("stop_gradient", call("max", *expr.args))
-        terms = (side.mantissa * call("exp", side.exponent - shift) for side in sides)
+    # Beside a weight that is not 0 no exponent is larger, and beside one that is it must be finite.
+    cap = int(log(context.precision.largest))
+
+    def term(joint: Expr, shift: Expr) -> Expr:
+        weight, exponent = _weighted(joint)
+        if weight is ONE:
+            return call("exp", joint - shift)
+        return weight * call("exp", call("min", exponent - shift, cap))
+
+    if expr.op == "logaddexp":
+        joints, shift = expr.args, node("stop_gradient", call("max", *expr.args))
+        stable = call("log", sum((term(joint, shift) for joint in joints), ZERO)) + shift
+    elif found := _as_logsumexp(expr, context):
+        joints, axes = found.args, found.axes
+        shift = node("stop_gradient", along("amax", joints[0], axes))
+        whole = call("log", along("sum", term(joints[0], shift), axes)) + shift
+        stable = reshape(whole, whole.shape, expr.shape)
+    else:
+        return
+    if any(_weighted(joint).mantissa is not ONE for joint in joints):
         reason = "the weights multiply the exponentials, and no logarithm is taken of them"
-        stable = call("log", sum(terms, ZERO)) + shift
         yield Rewrite(stable, "weights-outside", reason, names={shift: "shift"})
+
+
+def _as_logsumexp(expr: Expr, context: RuleContext) -> Expr | None:
+    """The ``logsumexp`` that an expression spells out, with a shift or without."""
+    for total in walk(expr) if expr.op in ("add", "log") else ():
+        if total.op == "sum" and total.args[0].op == "exp":
+            [shifted] = total.args[0].args
+            joint = shifted.args[0] if expr.op == "add" and shifted.op == "sub" else shifted
+            whole = along("logsumexp", joint, total.axes)
+            fits = prod(whole.shape) == prod(expr.shape)
+            if fits and context.agree(expr, reshape(whole, whole.shape, expr.shape)):
+                return whole
+    return None
 
 
 def _weighted(exponent: Expr) -> "ExpScaled":

@@ -212,18 +212,20 @@ def empty_mean(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
     if expr.op != "div":
         return
     total, count = expr.args
-    summed = count
-    while summed.op in ("cast", "reshape"):
-        summed = summed.args[0]
-    weights = set(leaves(summed)) if summed.op == "sum" else None
-    if not weights or not weights <= set(leaves(total)) or not _is_mask_or_given(summed.args[0]):
-        return
-    if (
-        any(part.op in ("sum", "dot") for part in walk(total))
-        and (context.failing(count) == 0).any()
-    ):
+    sums = [part for part in walk(total) if part.op in ("sum", "dot")]
+    if sums and _counts_terms(count, total) and (context.failing(count) == 0).any():
         stable = total / where(node("eq", count, ZERO), 1, count)
         yield Rewrite(stable, "empty-mean", "the mean of no elements is 0", convention="value")
+
+
+def _counts_terms(count: Expr, total: Expr) -> bool:
+    """Whether it sums the weights in ``total``, or is an integer beside a masked ``total``."""
+    while count.op in ("cast", "reshape"):
+        count = count.args[0]
+    if not is_float(count):
+        return any(map(_is_mask, walk(total)))
+    is_inside = count.op == "sum" and set(leaves(count)) <= set(leaves(total))
+    return is_inside and _is_mask_or_given(count.args[0])
 
 
 def _is_mask_or_given(expr: Expr) -> bool:

@@ -20,6 +20,8 @@ class Rewrite:
     reason: str
     # Holds where the rewrite is needed, for the case that it is worse than the original elsewhere.
     when: Expr | None = None
+    # Holds wherever the formula has its usual meaning. The rewrite is not judged elsewhere.
+    assumes: Expr | None = None
     # What the rewrite defines at points where mathematics does not.
     convention: Literal["value", "slope"] | None = None
     # Whether it gives a value at a singular point, which is right only if the reference agrees.

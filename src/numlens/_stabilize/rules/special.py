@@ -5,18 +5,44 @@ from fractions import Fraction
 from itertools import permutations
 from math import isclose, sqrt
 
-from numlens._stabilize.algebra.expression import ZERO, Expr, call, node, walk
+from numlens._stabilize import thresholds
+from numlens._stabilize.algebra.expression import ZERO, Expr, absolute, call, node, number, walk, where
 from numlens._stabilize.algebra.polynomial import Polynomial, polynomial, product
 from numlens._stabilize.rules.rule import Rewrite, RuleContext
 
 _INVERSES = {"atanh": "tanh", "asinh": "sinh", "log1p": "expm1", "log": "exp", "log2": "exp2"}
+_UNDONE = "the two functions undo each other"
+_ASYMPTOTES = {"cosh": 2, "sinh": 2, "expm1": 1}  # Each tends to exp(u), divided by this.
 _ROUNDED = 1e-6  # A coefficient this near 1 is what float32 has left of sqrt(2) / sqrt(2).
 
 
 def undo_inverse(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
     """``arctanh(tanh(u))`` is ``u``, also where ``tanh`` has rounded to 1."""
     if expr.op in _INVERSES and expr.args[0].op == _INVERSES[expr.op]:
-        yield Rewrite(expr.args[0].args[0], "inverse", "the two functions undo each other")
+        yield Rewrite(expr.args[0].args[0], "inverse", _UNDONE)
+
+
+def undo_logit(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
+    """The logit of ``sigmoid(u)`` is ``u``, however either is spelt."""
+    parts = walk(expr, stop=lambda part: not part.elementwise)
+    if expr.op not in ("log", "add", "sub", "neg") or all(part.op != "log" for part in parts):
+        return
+    for u in dict.fromkeys(part.args[0] for part in parts if part.op in ("logistic", "exp")):
+        for side in (u, -u):
+            if u.shape == expr.shape and context.agree(expr, side):
+                yield Rewrite(side, "inverse", _UNDONE)
+
+
+def log_of_growth(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
+    """Long before ``cosh(u)`` overflows, its logarithm is ``abs(u) - log(2)`` to every digit."""
+    if expr.op == "log" and (inner := expr.args[0]).op in _ASYMPTOTES:
+        [u] = inner.args
+        size = absolute(u) if inner.op == "cosh" else u
+        far = node("gt", size, number(thresholds.STRAIGHT_FROM))
+        line = size - call("log", _ASYMPTOTES[inner.op])
+        reason = f"the logarithm of {inner.op} is a straight line long before {inner.op} overflows"
+        stable = where(far, line, expr.on(inner.on(where(far, 1, u))))
+        yield Rewrite(stable, "asymptote", reason, names={far: "far"})
 
 
 def normal_tail(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
@@ -52,7 +78,5 @@ def log_beta(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
         a = gap.expression()
         change = call("lgamma", a) - node("betaln", a, b) - larger + smaller
         stable = (total + polynomial(change) * c).expression()
-        positive = node("gt", call("min", a, b), ZERO)
-        yield Rewrite(
-            stable, "betaln", "written with betaln, in which no large terms cancel", positive
-        )
+        reason = "written with betaln, for positive operands, in which no large terms cancel"
+        yield Rewrite(stable, "betaln", reason, assumes=node("gt", call("min", a, b), ZERO))

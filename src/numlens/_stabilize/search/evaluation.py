@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from numlens._explain.precision import precision_of
-from numlens._explain.shadow.arithmetic import EXACT, WIDE
+from numlens._explain.shadow.arithmetic import EXACT
 from numlens._explain.shadow.budget import work
 from numlens._ir import Atom, Graph, Type
 from numlens._stabilize import thresholds
 from numlens._stabilize.algebra.expression import Expr, leaves, walk
 from numlens._stabilize.algebra.numeric import as_graph
 from numlens._stabilize.algebra.sampled import SampledRun
-from numlens._stabilize.search.reference import LONG, Reference, Truth, Unavailable, compute
+from numlens._stabilize.search.reference import LONG, Reference, Truth, Unavailable
 from numlens._stabilize.search.regions import Region
 from numlens._stabilize.search.samples import Row, free_places
 
@@ -143,23 +143,20 @@ class RegionFunction:
         """Whether two expressions are equal in float64, at random inputs laid out like a row."""
         random = np.random.default_rng(2)
         row = [random.uniform(0.5, 2, x.shape) if n in self.free else x for n, x in enumerate(like)]
-        result = Type(self.result.dtype, np.broadcast_shapes(a.shape, b.shape))
-        first, second = (compute(WIDE, self._graph(expr, result), row)[0] for expr in (a, b))
+        columns = [x[None] for x in row]
+        first, second = (self.part(expr, columns)[0] for expr in (a, b))
         allowed = thresholds.AGREEMENT_ROUNDINGS * self.precision.eps * np.abs(first).max()
         return bool(np.abs(first - second).max() <= allowed)
 
     @cached_property
     def _reference(self) -> Reference:
-        graph = self._graph(self.original, self.result)
-        system = EXACT if work(graph) <= thresholds.EXACT_REGION_WORK else LONG
-        return Reference(graph, system, self.weights, self.free)
-
-    def _graph(self, expr: Expr, result: Type) -> Graph:
         types = {
             leaf: Type(leaf.atom.type.dtype, () if self.elementwise else leaf.shape)
             for leaf in self.leaves
         }
-        return as_graph(expr, types, result)
+        graph = as_graph(self.original, types, self.result)
+        system = EXACT if work(graph) <= thresholds.EXACT_REGION_WORK else LONG
+        return Reference(graph, system, self.weights, self.free)
 
     def _run(self, expr: Expr, columns: Columns) -> SampledRun:
         """The latest run is kept, since a candidate's slopes are asked for after its values."""

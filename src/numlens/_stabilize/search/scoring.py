@@ -147,7 +147,17 @@ class Scorer:
             misleads &= [not truth.singular for truth in self.truths]
         worse = self._errors_grow(errors) | misleads
         worse |= self._slopes_get_worse(expr, slopes) | self._spreads_nan(values, slopes)
-        return Score(errors, worse, unproven & self._certain)
+        judged = self._meets_assumptions(steps)
+        errors = np.where(judged[:, None], errors, 0)
+        return Score(errors, worse & judged, unproven & self._certain & judged)
+
+    def _meets_assumptions(self, steps: Sequence[Rewrite]) -> np.ndarray:
+        """For each sample, whether all that the steps assume holds. A seed counts regardless."""
+        holds = np.ones(len(self.samples), bool)
+        for condition in filter(None, (step.assumes for step in steps)):
+            met = self.function.part(condition, self.samples.columns)
+            holds &= met.reshape(len(met), -1).all(axis=1)
+        return np.asarray(holds | self._is_seed)
 
     def _unproven(self, values: np.ndarray) -> np.ndarray:
         """For each sample, whether an element has become finite without a right answer."""
