@@ -14,6 +14,7 @@ from numlens._decompile.generated import GeneratedModule
 from numlens._decompile.pipeline import generate_module
 from numlens._errors import NumlensError
 from numlens._explain.api import explanation_of, fault_finder_of
+from numlens._explain.blame.underlying import lost_epsilon
 from numlens._explain.diagnosis import Diagnosis, FaultFinder
 from numlens._explain.faults import Fault
 from numlens._explain.jax_backend import allowing_nans
@@ -68,14 +69,25 @@ def stable_program(call: Invocation, budget: Budget) -> StableProgram:
         target, fault_finder, first = examined(call)
         if not first.faults:
             return StableProgram(_module(target, target.primal.graph, []))
-        # Only its source can give the function inside a gradient that a step takes itself.
-        if differentiates(target.primal.graph):
+
+        def from_source() -> StableProgram | None:
             source = SourceSubject(target, fault_finder)
-            if (driver := RepairDriver(source, fault_finder.leaves, first, budget)).repair():
-                driver.harden()
-                return _program(target, source.target.primal.graph, driver, source.changes.diff)
+            if not (driver := RepairDriver(source, fault_finder.leaves, first, budget)).repair():
+                return None
+            driver.harden()
+            return _program(target, source.target.primal.graph, driver, source.changes.diff)
+
+        # Only the source has the function inside a step's own gradient, or an epsilon that is lost.
+        needs_source = differentiates(target.primal.graph) or any(map(lost_epsilon, first.causes))
+        if needs_source and (program := from_source()):
+            return program
         subject = GraphSubject(target, fault_finder)
-        if not (driver := RepairDriver(subject, fault_finder.leaves, first, budget)).repair():
+        driver = RepairDriver(subject, fault_finder.leaves, first, budget)
+        is_repaired = driver.repair()
+        is_revealed = not needs_source and any(map(lost_epsilon, driver.diagnosis.causes))
+        if is_revealed and (program := from_source()):
+            return program
+        if not is_repaired:
             raise refusal(target.whole, first.faults, driver.diagnosis.faults, budget.timeout)
         driver.harden()
         diff = lambda: source_repair(call, Budget(budget.seconds)).changes.diff()  # noqa: E731

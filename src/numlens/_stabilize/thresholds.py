@@ -69,6 +69,19 @@ MOST_PIVOTS = 4
 MODEST_COEFFICIENT = 4
 """``c * t`` needs no test of its own beside ``t`` if ``c`` is within this factor of 1."""
 
+RADIAL_BOUND, RADIAL_ORDER = Fraction(1, 100), 7
+"""Series in a squared length take over below the first, where ``1 - cos(r)`` has five digits left
+in float32, and are expanded to the second, which is enough for float64."""
+
+VECTOR_REACH = 4
+"""The operations between a vector and its length: a slice, a square, a sum or two, and a root."""
+
+HOMOGENEITY_ROUNDINGS = 30
+"""Two runs that differ by a factor agree within this, once the factor is taken out."""
+
+STAND_IN_EPSILONS = (1e-20, 1e-30)
+"""A graph holds no epsilon that was rounded to zero. A formula that works with these takes any."""
+
 # --- Regions ---
 
 NEAR_REACH, FAR_REACH, REDUCTION_COST = 7, 12, 3

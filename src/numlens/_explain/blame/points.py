@@ -172,8 +172,8 @@ def _carried(parent: ShadowFrame, loop: Loop, number: int, step: int, point: Run
         if not np.isfinite(point.got):
             alike = np.isnan(got) if np.isnan(point.got) else np.isinf(got)
             # A carry may begin as -inf on purpose, as a running maximum does.
-            meant = np.isinf(np.ravel(loop.state(0)[number].actual).astype(np.float64))
-            return np.flatnonzero(alike & ~(meant & np.isinf(got)))
+            start = np.ravel(loop.state(0)[number].actual).astype(np.float64)
+            return np.flatnonzero(alike & (got != start))
         here = slice(point.place, point.place + 1)
         shadow = np.ravel(state[number].shadow)[here]
         if is_integer:

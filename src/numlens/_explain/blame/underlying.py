@@ -41,7 +41,7 @@ class Underlying(NamedTuple):
 
 def underlying(cause: Cause) -> Underlying | None:
     """What lies behind a cause, if it is one of the known cases."""
-    finders = (_unseen, _wrapped, _lost_epsilon, _rounded_operand, _rounded_onto_pole)
+    finders = (_unseen, _wrapped, _unguarded, _rounded_operand, _rounded_onto_pole)
     return next(filter(None, (find(cause) for find in finders)), None)
 
 
@@ -70,24 +70,28 @@ def _wrapped(cause: Cause) -> Underlying | None:
     )
 
 
-def _lost_epsilon(cause: Cause) -> Underlying | None:
-    """A constant that should keep a number from zero is itself zero in the dtype."""
+def lost_epsilon(cause: Cause) -> RunPoint | None:
+    """The point at which a constant that should keep a number from zero is itself zero."""
     if isfinite(cause.symptom.got):
         return None
     zeros = [operand for operand in cause.point.scalars() if operand.got == 0]
     behind = [point for zero in zeros[::-1] for point in zero_trail(zero)]
-    for point in [*behind, *(point for point in cause.points if point.got == 0)]:
-        if point.primitive in _GUARDS and (epsilon := _epsilon_in(point)):
-            dtype = point.atom.type.dtype
-            smallest = number(precision_of(dtype).tiny, dtype)
-            return Underlying(
-                FaultKind.UNDERFLOW,
-                point,
-                f"the epsilon {epsilon} is 0 in {dtype}, so it guards nothing",
-                f"use an epsilon of at least {smallest}, or compute this part in float32",
-                () if point in cause.points else (point,),
-            )
-    return None
+    points = [*behind, *(point for point in cause.points if point.got == 0)]
+    return next((x for x in points if x.primitive in _GUARDS and _epsilon_in(x)), None)
+
+
+def _unguarded(cause: Cause) -> Underlying | None:
+    if (point := lost_epsilon(cause)) is None:
+        return None
+    dtype = point.atom.type.dtype
+    smallest = number(precision_of(dtype).tiny, dtype)
+    return Underlying(
+        FaultKind.UNDERFLOW,
+        point,
+        f"the epsilon {_epsilon_in(point)} is 0 in {dtype}, so it guards nothing",
+        f"use an epsilon of at least {smallest}, or compute this part in float32",
+        () if point in cause.points else (point,),
+    )
 
 
 def _epsilon_in(point: RunPoint) -> str | None:

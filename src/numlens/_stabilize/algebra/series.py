@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import count
-from math import factorial, inf
+from math import factorial, gcd, inf
 
 from numlens._stabilize import thresholds
-from numlens._stabilize.algebra.expression import ONE, PI, Expr, call, number, walk
+from numlens._stabilize.algebra.expression import ONE, PI, ZERO, Expr, call, number, walk
 from numlens._stabilize.algebra.polynomial import Polynomial, polynomial
 
 _HALF = Fraction(1, 2)
@@ -185,6 +185,24 @@ class Expansion:
             raise NoSeries
         terms = {p + 1: c * (1 / (p + 1)) for p, c in rate.terms.items()}
         return Series.of(constant) + Series.made(terms, rate.order + 1)
+
+
+def horner(terms: dict[Fraction, Polynomial], x: Expr) -> Expr:
+    """The sum of ``terms[p] * x ** p``, in Horner's form."""
+    scale = max(p.denominator for p in terms)
+    step = Fraction(gcd(*(int(p * scale) for p in terms)) or 1, scale)
+    # What all the coefficients share stands outside.
+    monomials = [set(factors) for c in terms.values() for factors in c.terms]
+    shared = tuple(f for f in next(iter(terms[min(terms)].terms)) if all(f in m for m in monomials))
+    common = Polynomial({shared: Fraction(1)})
+    total = ZERO
+    for n in reversed(range(int(max(terms) / step) + 1)):
+        coefficient = terms.get(n * step, Polynomial({})) * common**-1
+        factor = total.value or Fraction(0)
+        is_quotient = abs(factor.numerator) == 1
+        last = x**step / factor.denominator * factor.numerator if is_quotient else x**step * total
+        total = coefficient.expression() + last
+    return total if common.expression() is ONE else common.expression() * total
 
 
 def _split(a: Series) -> tuple[Expr, Series]:

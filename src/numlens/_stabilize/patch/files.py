@@ -2,12 +2,13 @@
 
 import ast
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import takewhile
+from itertools import count, takewhile
 
 from numlens._ir import Span
 from numlens._source import Edit, Location, reading
+from numlens._source.edits import apply_edits
 from numlens._source.location import column_of
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
@@ -48,7 +49,33 @@ class SourceFile:
     def segment(self, node: ast.AST) -> str:
         return ast.get_source_segment(self.text, node) or ""
 
-    def location(self, node: ast.expr | ast.stmt) -> Location:
+    def one_line(self, node: ast.expr, changed: Mapping[ast.AST, str] | None = None) -> str:
+        """The source of an expression, with other text for the ``changed`` nodes within it."""
+        changed = changed or {}
+        at = self.location(node)
+        lines = self.lines[at.line - 1 : at.end_line]
+        lines[-1] = lines[-1][: at.end_column - 1]
+        inside = [each for each in ast.walk(node) if each in changed and isinstance(each, ast.expr)]
+        outermost = (x for x in inside if not set(self.outwards(x)).intersection(inside) - {x})
+        for part, text in sorted(((self.location(x), changed[x]) for x in outermost), reverse=True):
+            first, last = part.line - at.line, part.end_line - at.line
+            head, tail = lines[first][: part.column - 1], lines[last][part.end_column - 1 :]
+            lines[first : last + 1] = [head + text + tail]
+        source = "\n".join(lines)[at.column - 1 :]
+        return ast.unparse(ast.parse(f"({source})")) if len(lines) > 1 else source
+
+    def lines_before(self, statement: ast.stmt, lines: Iterable[str]) -> Edit:
+        """An edit that adds lines before a statement, indented as that is."""
+        first, line = self.lines[statement.lineno - 1], statement.lineno
+        indent = first[: len(first) - len(first.lstrip())]
+        text = "".join(f"{indent if each else ''}{each}{self.newline}" for each in lines)
+        return Edit(Location(self.path, line, 1, line, 1), text)
+
+    def edited(self, edits: Iterable[Edit]) -> "SourceFile":
+        """Raises ``NumlensError`` if the file's encoding cannot hold the result."""
+        return SourceFile(self.path, apply_edits(self.path, self.data, edits).data)
+
+    def location(self, node: ast.expr | ast.stmt | ast.arg) -> Location:
         end_line = node.end_lineno or node.lineno
         column = column_of(self.lines[node.lineno - 1], node.col_offset)
         end = column_of(self.lines[end_line - 1], node.end_col_offset or 0)
@@ -60,6 +87,15 @@ class SourceFile:
         while current is not None:
             yield current
             current = self._parents.get(current)
+
+    def parent(self, node: ast.AST) -> ast.AST:
+        return self._parents[node]
+
+    def is_bracketed(self, node: Node) -> bool:
+        """Whether a pair of round brackets holds nothing but this expression."""
+        at = self.location(node)
+        before = self.lines[at.line - 1][: at.column - 1]
+        return before.endswith("(") and self.lines[at.end_line - 1][at.end_column - 1 :][:1] == ")"
 
     def statement(self, node: ast.AST) -> ast.stmt:
         return next(each for each in self.outwards(node) if isinstance(each, ast.stmt))
@@ -114,8 +150,13 @@ class SourceFile:
         return None
 
     def uses(self, name: str, scope: ast.AST) -> int:
-        """How often a scope, or one inside it, reads a variable."""
-        nodes = list(ast.walk(scope))
+        """How often a scope reads a variable, or one inside it that has none of that name."""
+        nodes = [scope]
+        for node in nodes:
+            if node is scope or name not in _parameters_and_locals(node):
+                nodes += ast.iter_child_nodes(node)
+            else:  # Defaults and decorators are evaluated outside.
+                nodes += [getattr(node, "args"), *getattr(node, "decorator_list", ())]  # noqa: B009
         reads = [x for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Load)]
         updated = [x.target for x in nodes if isinstance(x, ast.AugAssign)]
         return sum(getattr(each, "id", None) == name for each in (*reads, *updated))
@@ -143,12 +184,12 @@ class SourceFile:
     def spelling(self, dotted: str) -> tuple[str, str | None]:
         """How the file writes a name such as ``jax.nn.softplus``, and an import that it lacks."""
         parts = dotted.split(".")
-        for count in range(len(parts), 0, -1):
-            module = ".".join(parts[:count])
+        for size in range(len(parts), 0, -1):
+            module = ".".join(parts[:size])
             if module in self._aliases or module in _IMPORTS:
                 known = self._aliases.get(module)
                 name, statement = (known, None) if known else _IMPORTS[module]
-                return ".".join([name, *parts[count:]]), statement
+                return ".".join([name, *parts[size:]]), statement
         raise KeyError(dotted)
 
     def importing(self, statement: str) -> Edit:
@@ -170,6 +211,24 @@ class SourceFile:
             comments = sum(1 for _ in takewhile(lambda text: text.startswith("#"), self.lines))
             line = ((head[-1].end_lineno or 0) if head else comments) + 1
         return Edit(Location(self.path, line, 1, line, 1), statement + self.newline)
+
+
+def _parameters_and_locals(node: ast.AST) -> set[str]:
+    """The variables that a function certainly has for itself."""
+    if not isinstance(node, (ast.FunctionDef, ast.Lambda)):
+        return set()
+    body = node.body if isinstance(node.body, list) else []
+    if any(isinstance(each, (ast.Nonlocal, ast.Global)) for each in ast.walk(node)):
+        return set()
+    targets = (x for each in body if isinstance(each, ast.Assign) for x in each.targets)
+    names = (x for target in targets for x in ast.walk(target) if isinstance(x, ast.Name))
+    parameters = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+    return parameters | {each.id for each in names if isinstance(each.ctx, ast.Store)}
+
+
+def unused_name(stem: str, taken: Container[str]) -> str:
+    names = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
+    return next(name for name in names if name not in taken)
 
 
 def _is_import(statement: ast.stmt) -> bool:

@@ -23,7 +23,7 @@ def running(changes: Iterable[tuple[SourceFile, SourceFile]]) -> Iterator[None]:
     functions = [each for each in gc.get_objects() if type(each) is FunctionType]
     with ExitStack() as stack:
         for old, new in changes:
-            pairs = list(zip(_functions_in(old), _functions_in(new), strict=True))
+            pairs = list(_paired(_functions_in(old), _functions_in(new)))
             for function in functions:
                 if function.__code__.co_filename == old.path:
                     _replace(function, pairs, new, stack)
@@ -55,6 +55,14 @@ def _replace(
 
 def _place(code: CodeType) -> tuple[str, int]:
     return code.co_qualname, code.co_firstlineno
+
+
+def _paired(old: list[CodeType], new: list[CodeType]) -> Iterator[tuple[CodeType, CodeType]]:
+    """Each function before and after. A lambda that became a ``def`` upsets those beside it."""
+    for name in dict.fromkeys(code.co_qualname for code in old):
+        before, after = ([code for code in side if code.co_qualname == name] for side in (old, new))
+        if len(before) == len(after):
+            yield from zip(before, after, strict=True)
 
 
 def _functions_in(file: SourceFile) -> list[CodeType]:

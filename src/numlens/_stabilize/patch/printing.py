@@ -2,9 +2,8 @@
 
 import ast
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from itertools import count
 from math import inf, isclose, log, prod
 from typing import NamedTuple
 
@@ -24,7 +23,7 @@ from numlens._stabilize.algebra.expression import (
     is_float_cast,
     walk,
 )
-from numlens._stabilize.patch.files import Node, operands_of
+from numlens._stabilize.patch.files import Node, operands_of, unused_name
 from numlens._stabilize.patch.written import Reduction, WrittenFormula, indices_of
 from numlens._stabilize.search.lifting import NamedNumber
 
@@ -83,12 +82,20 @@ class Text(NamedTuple):
         return self.source if self.precedence >= precedence else f"({self.source})"
 
 
+class Layout(NamedTuple):
+    """A part with more characters than ``longest_part`` gets a variable, and so may the whole."""
+
+    longest_part: int
+    names_whole: bool = False
+
+
 class Printer:
     """Writes ``expr`` to stand in place of ``node``.
 
     ``assignments`` then has the statements that must go before, and ``imports`` those that the
     file lacks. ``spelt`` are the parts for which the source had no text, and ``selections`` are the
-    indexing expressions that were applied to another array.
+    indexing expressions that were applied to another array. The ``earlier`` printers wrote other
+    parts of the same patch, whose variables and text this one uses.
     """
 
     def __init__(
@@ -98,15 +105,19 @@ class Printer:
         expr: Expr,
         names: Mapping[Expr, str],
         dtype: np.dtype,
-        longest_part: int,
+        earlier: Sequence["Printer"],
+        layout: Layout,
     ) -> None:
-        self._formula, self._file, self._node = formula, formula.file, node
-        self._names, self._dtype, self._longest_part = names, dtype, longest_part
+        self._formula, self._file, self.node = formula, formula.file, node
+        self._names, self._dtype, self._layout, self._earlier = names, dtype, layout, earlier
+        self._variables: dict[Expr, str] = {
+            k: v for each in earlier for k, v in each._variables.items()
+        }
         self.assignments: list[str] = []
         self.imports: set[str] = set()
         self.selections: list[ast.expr] = []
         self._may_assign = self._file.takes_statements_before(node)
-        self._taken = self._file.names_in(self._file.scope(node))
+        self._taken = self._file.names_in(self._file.scope(node)) | set(self._variables.values())
         self._done: dict[Expr, Text] = {}
         self._parts = walk(expr, stop=lambda part: self._written(part) is not None)
         self.spelt = [part for part in self._parts if self._written(part) is None]
@@ -115,30 +126,48 @@ class Printer:
         casts = filter(is_float_cast, self.spelt)
         if expr.op != "cast" and any(part.param != dtype for part in casts):
             self.text = self._cast(self.text, dtype)
+        if layout.names_whole and self._may_assign and not isinstance(node, ast.AugAssign):
+            self.text = self._assigned(expr, self.text)
 
-    def fits(self) -> bool:
-        """Whether no new line is longer than is usual, or than those of the file."""
-        file, at = self._file, self._file.location(self._node)
+    def excess(self) -> int:
+        """By how much a new line is longer than is usual, and than those of the file."""
+        file, at = self._file, self._file.location(self.node)
         limit = min(max(_USUAL_LINE, *map(len, file.lines)), _LONGEST_LINE)
         line = at.column + len(self.text.source) + len(file.lines[at.end_line - 1]) - at.end_column
-        indent = file.statement(self._node).col_offset
-        return max([line, *(indent + len(each) for each in self.assignments)]) <= limit
+        beside = (x for x in self._earlier if x.node.lineno == at.line)
+        line += sum(
+            len(x.text.source) - len(file.segment(x.node))
+            for x in beside
+            if self.node not in file.outwards(x.node)
+        )
+        indent = file.statement(self.node).col_offset
+        return max(line, limit, *(indent + len(each) for each in self.assignments)) - limit
+
+    def in_place(self) -> str:
+        """The text, with the brackets that its place needs."""
+        if isinstance(self.node, ast.AugAssign):
+            return f"{self._file.segment(self.node.target)} = {self.text.source}"
+        if self._file.is_bracketed(self.node):
+            return self.text.source
+        return self.text.within(needed_within(self._file.parent(self.node), self.node))
 
     def _written(self, expr: Expr) -> Text | None:
         """The user's own text for a part, if that means the same at the place of the patch."""
-        file = self._file
-        for node in self._formula.nodes.get(expr, ()) if expr.op != "number" else ():
+        if any(expr in each._variables for each in self._earlier):
+            return Text(self._variables[expr])
+        changed: dict[ast.AST, str] = {each.node: each.in_place() for each in self._earlier}
+        nodes = self._formula.nodes.get(expr, []) if expr.op != "number" else []
+        for node in sorted(nodes, key=lambda node: not isinstance(node, ast.Name)):
             if isinstance(node, ast.AugAssign):
                 continue
             if self._means_the_same(node):
-                source = file.segment(node)
-                return Text(ast.unparse(node) if "\n" in source else source, precedence_of(node))
+                return Text(self._file.one_line(node, changed), precedence_of(node))
         return None
 
     def _means_the_same(self, node: ast.AST) -> bool:
         """Whether the variables of an expression have the same values at the place of the patch."""
         file, names = self._file, (x.id for x in ast.walk(node) if isinstance(x, ast.Name))
-        return all(file.binding(name, node) is file.binding(name, self._node) for name in names)
+        return all(file.binding(name, node) is file.binding(name, self.node) for name in names)
 
     def _print(self, expr: Expr, is_root: bool = False) -> Text:
         if expr in self._done:
@@ -147,20 +176,20 @@ class Printer:
         text = own or self._operator(expr)
         is_plain = expr.op == "number" or text.source.replace(".", "_").isidentifier()
         is_shared = self._uses[expr] > 1 or own is None and expr in self._names
-        is_long = own is None and len(text.source) > self._longest_part
+        is_long = own is None and len(text.source) > self._layout.longest_part
         if self._may_assign and not is_root and not is_plain and (is_shared or is_long):
-            name = self._new_name(expr)
-            self.assignments.append(f"{name} = {text.source}")
-            text = Text(name)
+            text = self._assigned(expr, text)
         self._done[expr] = text
         return text
 
-    def _new_name(self, expr: Expr) -> str:
-        stem = self._names.get(expr) or self._stem(expr)
-        names = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
-        name = next(name for name in names if name not in self._taken)
+    def _assigned(self, expr: Expr, text: Text) -> Text:
+        """A new variable that holds a part."""
+        name = self._variables[expr] = unused_name(
+            self._names.get(expr) or self._stem(expr), self._taken
+        )
         self._taken.add(name)
-        return name
+        self.assignments.append(f"{name} = {text.source}")
+        return Text(name)
 
     def _stem(self, expr: Expr) -> str:
         while expr.op == "reshape":
@@ -269,6 +298,8 @@ class Printer:
             )
         if whole := next((n for n in range(2, 11) if isclose(value, log(n), rel_tol=1e-12)), None):
             return self._call("numpy.log", f"{whole}.0")
+        if self._dtype.itemsize < 4 and (own := self._formula.literal(value, self._dtype)):
+            return Text(own)
         kind = self._dtype.type if self._dtype.itemsize >= 4 else np.float32
         decimal = repr(float(str(kind(value))))
         fraction = f"{exact.numerator} / {exact.denominator}"

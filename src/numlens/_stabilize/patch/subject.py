@@ -15,11 +15,13 @@ from numlens._ir import Graph, all_operations
 from numlens._stabilize import thresholds
 from numlens._stabilize.patch import loading, overlay, trial
 from numlens._stabilize.patch.changes import Changes
-from numlens._stabilize.patch.writing import OtherPlace, OutOfReach, PatchedFile, patched
+from numlens._stabilize.patch.files import SourceFile
+from numlens._stabilize.patch.loops import loop_patched
+from numlens._stabilize.patch.writing import OtherPlace, OutOfReach, patched
 from numlens._stabilize.patch.written import Files, mark_named_numbers
 from numlens._stabilize.search.inlined import InlinedProgram
 from numlens._stabilize.search.primal import RepairTarget
-from numlens._stabilize.search.proposal import Proposal
+from numlens._stabilize.search.proposal import LoopPatch, Proposal
 from numlens._stabilize.search.slopes import slope_error
 
 
@@ -30,17 +32,19 @@ class Unwritten(NamedTuple):
     other: OtherPlace | None = None
 
 
-def written(proposal: Proposal, files: Files, must_be_tried: bool) -> PatchedFile | Unwritten:
+def written(proposal: Proposal, files: Files, must_be_tried: bool) -> SourceFile | Unwritten:
     """A proposal as a patch, unless its text fails the trial, or must have one and cannot."""
     if proposal.patch is None:
         return Unwritten(proposal.repair)
     try:
+        if isinstance(proposal.patch, LoopPatch):  # It spells no formula anew, so needs no trial.
+            return loop_patched(proposal.patch, files)
         result = patched(proposal.patch, files)
     except OutOfReach as error:
         return Unwritten(proposal.repair, error.other)
     verdict = trial.agrees(result)
     passes = not must_be_tried if verdict is None else verdict
-    return result if passes else Unwritten(proposal.repair)
+    return result.file if passes else Unwritten(proposal.repair)
 
 
 def differentiates(graph: Graph) -> bool:
@@ -87,10 +91,10 @@ class SourceSubject:
             self._use(before[0])
 
         result = written(proposal, changes.current, must_be_tried=False)
-        if not isinstance(result, PatchedFile):
+        if isinstance(result, Unwritten):
             self.unwritten.append(result)
             return None
-        changes.changed[result.file.path] = result.file
+        changes.changed[result.path] = result
         with suppress(NumlensError):
             with loading.running(changes.pairs()), overlay.shown(changes.versions()):
                 self._use(RepairTarget(self._first.call))

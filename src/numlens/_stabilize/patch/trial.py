@@ -7,7 +7,7 @@ run's, so that a wrong variable or a size written as a number shows.
 import ast
 import gc
 import sys
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType
@@ -17,17 +17,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from numlens._stabilize import thresholds
-from numlens._stabilize.algebra.expression import Expr, Shape, is_float, walk
+from numlens._stabilize.algebra.expression import Expr, Shape, is_float, is_not_negative, walk
+from numlens._stabilize.algebra.numeric import evaluate
 from numlens._stabilize.patch.files import Node, SourceFile, operands_of
 from numlens._stabilize.patch.writing import PatchedFile
 from numlens._stabilize.patch.written import indices_of, is_array_call, is_selection
 
+Inputs = Sequence[jax.Array | np.ndarray]
+_LEAST = 0.1  # Of a positive input. Nearer to zero, a series may take over.
 _OTHER_SIZES = (3, 5, 7, 11, 13, 17, 19, 23)
 
 
 def agrees(patched: PatchedFile) -> bool | None:
     """Whether both give the same values and gradients. None if the old text cannot run alone."""
-    trial = _Trial(patched)
+    verdicts = [_agrees(_Trial(patched, place)) for place in range(len(patched.changes))]
+    return False if False in verdicts else None if None in verdicts else True
+
+
+def _agrees(trial: "_Trial") -> bool | None:
     with jax.enable_x64(True):
         for shapes in trial.shapes():
             samples = list(trial.samples(shapes))
@@ -52,26 +59,30 @@ def _is_close(old: jax.Array, new: jax.Array) -> bool:
 class _Trial:
     """Both texts as functions of the formula's inputs, each of which the source names somehow."""
 
-    def __init__(self, patched: PatchedFile) -> None:
-        formula, file = patched.formula, patched.formula.file
+    def __init__(self, patched: PatchedFile, place: int) -> None:
+        """For the change at ``place``. One that is no identity is compared with its formula."""
+        formula, file, change = patched.formula, patched.formula.file, patched.changes[place]
         self._inputs = _inputs_of(patched)
         self._namespace = {"jax": jax, "jnp": jnp, **_globals_of(file.path), **formula.variables}
         places = {
-            _key(file, node, node): place
-            for place, part in enumerate(self._inputs)
+            _key(file, node, node): n
+            for n, part in enumerate(self._inputs)
             for node in formula.nodes[part]
         }
-        printer, node = patched.printer, patched.node
+        printer = change.printer
         new: dict[str, ast.expr] = {}
         # No random number can stand for an index, so both texts run without their indexing.
         skipped = set(map(_selection_key, printer.selections))
         in_terms = partial(_InTermsOfInputs, file, places, formula.variables, skipped)
-        for line in (*printer.assignments, f"_ = {printer.text.source}"):
-            name, _, source = line.partition(" = ")
-            tree = ast.parse(source, mode="eval").body
-            new[name] = in_terms(new).of(tree, node)
-        old = in_terms({}).of(node, None)
-        self._old, self._new = _compiled(old), _compiled(new["_"])
+        for each in (earlier.printer for earlier in patched.changes[: place + 1]):
+            for line in (*each.assignments, f"_ = {each.text.source}"):
+                name, _, source = line.partition(" = ")
+                tree = ast.parse(source, mode="eval").body
+                new[name] = in_terms(new).of(tree, each.node)
+        self._new = partial(self._run, _compiled(new["_"]))
+        self.old: Callable[[Inputs], jax.Array] = partial(self._evaluated, change.new)
+        if change.is_identity:
+            self.old = partial(self._run, _compiled(in_terms({}).of(printer.node, None)))
 
     def shapes(self) -> Iterator[list[Shape]]:
         """Other sizes first. Under ``vmap`` the text sees fewer axes, so one shape comes last."""
@@ -85,21 +96,22 @@ class _Trial:
     def samples(self, shapes: Sequence[Shape]) -> Iterator[list[np.ndarray]]:
         """Positive inputs, and then ones of both signs."""
         random = np.random.default_rng(0)
-        for low in (0.1, -1):
-            drawn = (np.asarray(random.uniform(low, 1, shape)) for shape in shapes)
+        for low in (_LEAST, -1):
+            lows = (_LEAST if is_float(x) and is_not_negative(x) else low for x in self._inputs)
+            drawn = (
+                np.asarray(random.uniform(a, 1, shape))
+                for a, shape in zip(lows, shapes, strict=True)
+            )
             yield [
                 x if is_float(part) else (x > 0.5).astype(_dtype_of(part))
                 for x, part in zip(drawn, self._inputs, strict=True)
             ]
 
-    def old(self, inputs: Sequence[jax.Array | np.ndarray]) -> jax.Array:
-        return self._run(self._old, inputs)
-
     def results(self, inputs: list[jax.Array]) -> list[tuple[jax.Array, jax.Array]]:
         """The value and each gradient, from the old text and from the new."""
         sides = []
-        for code in (self._old, self._new):
-            value, pull_back = jax.vjp(lambda x, code=code: self._run(code, x), inputs)
+        for function in (self.old, self._new):
+            value, pull_back = jax.vjp(function, inputs)
             weights = jnp.linspace(1, 2, value.size, dtype=value.dtype).reshape(value.shape)
             slopes = zip(pull_back(weights)[0], self._inputs, strict=True)
             sides.append([value, *(slope for slope, part in slopes if is_float(part))])
@@ -110,22 +122,26 @@ class _Trial:
         sides[0][1:] = [jnp.where(is_defined, slope, jnp.nan) for slope in sides[0][1:]]
         return list(zip(*sides, strict=True))
 
-    def _run(self, code: CodeType, inputs: Sequence[jax.Array | np.ndarray]) -> jax.Array:
+    def _evaluated(self, expr: Expr, inputs: Inputs) -> jax.Array:
+        return evaluate(expr, dict(zip(self._inputs, inputs, strict=True)))
+
+    def _run(self, code: CodeType, inputs: Inputs) -> jax.Array:
         given = {_input_name(place): array for place, array in enumerate(inputs)}
         return jnp.asarray(eval(code, self._namespace | given))
 
 
 def _inputs_of(patched: PatchedFile) -> list[Expr]:
     """The parts that get random values: the formula's own inputs, and what it calls unchanged."""
-    nodes, kept = patched.formula.nodes, set(walk(patched.new))
+    new = [change.new for change in patched.changes]
+    nodes, kept = patched.formula.nodes, set(walk(*new))
     given = set(walk(*patched.inputs))
 
     def is_input(part: Expr) -> bool:
-        calls = (x for x in nodes.get(part, ()) if isinstance(x, ast.Call))
-        is_opaque = part in kept and not all(map(is_array_call, calls))
+        is_opaque = part in kept and not all(map(is_array_call, nodes.get(part, ())))
         return part in nodes and part.op != "number" and (part in given or is_opaque)
 
-    return list(filter(is_input, walk(patched.old, patched.new, stop=is_input)))
+    old = (change.old for change in patched.changes)
+    return list(filter(is_input, walk(*old, *new, stop=is_input)))
 
 
 class _InTermsOfInputs:

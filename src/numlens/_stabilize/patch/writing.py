@@ -1,46 +1,48 @@
-"""The edits that put a rewritten formula into the user's source."""
+"""The edits that put rewritten formulas into the user's source."""
 
 import ast
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from numlens._errors import NumlensError
 from numlens._source import Edit, Location
-from numlens._source.edits import apply_edits
 from numlens._stabilize.algebra.expression import (
     LINEAR,
     Expr,
     is_float_cast,
-    leaves,
     substitutions,
     walk,
 )
-from numlens._stabilize.patch.files import Node, SourceFile
-from numlens._stabilize.patch.printing import Printer, Unprintable, needed_within
+from numlens._stabilize.patch.files import Node, SourceFile, operands_of
+from numlens._stabilize.patch.printing import ATOM, Layout, Printer, Unprintable
 from numlens._stabilize.patch.written import Files, WrittenFormula
 from numlens._stabilize.rules.rule import new_parts
-from numlens._stabilize.search.proposal import Patch
+from numlens._stabilize.search.proposal import Patch, Replacement
 
-# In characters. A longer operand gets a line of its own.
-_LONGEST_PARTS = (64, 48, 32, 24)
+_LAYOUTS = [Layout(longest, whole) for whole in (False, True) for longest in (64, 48, 32, 24)]
+
+
+class ChangedExpression(NamedTuple):
+    """An expression that gave the part ``old``, and in whose place ``printer`` wrote ``new``.
+
+    Unless it ``is_identity``, the two differ at ordinary inputs, and only the function's result is
+    the same.
+    """
+
+    old: Expr
+    new: Expr
+    printer: Printer
+    is_identity: bool
 
 
 class PatchedFile(NamedTuple):
-    """A file with a formula rewritten.
-
-    ``node`` gave the part ``old``, and ``printer`` wrote ``new`` in its place. ``inputs`` are the
-    parts that the rewrite did not look into.
-    """
+    """A file with formulas rewritten. ``inputs`` are the parts that they do not look into."""
 
     file: SourceFile
     formula: WrittenFormula
     inputs: list[Expr]
-    old: Expr
-    new: Expr
-    node: Node
-    printer: Printer
+    changes: list[ChangedExpression]
 
 
 class OtherPlace(NamedTuple):
@@ -60,93 +62,99 @@ class OutOfReach(Exception):
 
 
 def patched(patch: Patch, files: Files) -> PatchedFile:
-    """The smallest change that makes a rewrite. Raises ``OutOfReach`` if there is none."""
-    origin = patch.root.origin
-    if origin is None or (file := files(origin.path)) is None:
+    """The smallest change that makes a repair. Raises ``OutOfReach`` if there is none."""
+    anchor = patch.anchor or patch.replacements[0].root
+    if anchor.origin is None or (file := files(anchor.origin.path)) is None:
         raise OutOfReach(None)
-    inputs = leaves(patch.expr)
-    formula = WrittenFormula(patch.graph, patch.root, (leaf.atom for leaf in inputs), file)
-    became = substitutions(patch.expr, {leaf: formula.lifting.of(leaf.atom) for leaf in inputs})
-    names = {became[part]: name for part, name in patch.names.items()}
-    whole, lacks_a_value = formula.lifting.of(patch.root.outputs[0]), False
-    for old, new, node in reversed(list(_places(formula, whole, became[patch.expr]))):
+    inputs = [x for x in walk(*(each.expr for each in patch.replacements)) if x.op == "leaf"]
+    roots = [anchor, *(each.root for each in patch.replacements if each.operand is None)]
+    formula = WrittenFormula(patch.graph, roots, (leaf.atom for leaf in inputs), file)
+    lifted = {leaf: formula.lifting.of(leaf.atom) for leaf in inputs}
+    changes: list[ChangedExpression] = []
+    for replacement in patch.replacements:
+        became = substitutions(replacement.expr, lifted)
+        names = {became[part]: name for part, name in patch.names.items() if part in became}
+        own = replacement._replace(expr=became[replacement.expr])
+        changes.append(_changed(formula, own, names, [each.printer for each in changes], files))
+    try:
+        edited = file.edited(_edits(file, [each.printer for each in changes]))
+        edited = _without_unused(edited, file, formula)
+    except NumlensError:  # The file's encoding cannot hold the edit.
+        raise OutOfReach(None) from None
+    return PatchedFile(edited, formula, list(lifted.values()), changes)
+
+
+def _changed(
+    formula: WrittenFormula,
+    replacement: Replacement,
+    names: Mapping[Expr, str],
+    earlier: Sequence[Printer],
+    files: Files,
+) -> ChangedExpression:
+    """One replacement, written at the innermost expression that can hold it."""
+    root, operand = replacement.root, replacement.operand
+    dtype, lacks_a_value = (operand or root.outputs[0]).type.dtype, False
+    for old, new, node in reversed(list(_places(formula, replacement))):
         try:
-            printer = _fitting(partial(Printer, formula, node, new, names, patch.root.type.dtype))
+            printers = [Printer(formula, node, new, names, dtype, earlier, x) for x in _LAYOUTS]
         except Unprintable as error:
             lacks_a_value |= error.leaf is not None
             continue
+        printer = min(printers, key=Printer.excess)
         repeated = (part for part in printer.spelt if part.args and part.op not in LINEAR)
-        if any(map(formula.is_made_elsewhere, repeated)):  # It would copy another function's work.
-            lacks_a_value = True
-            continue
-        try:
-            changed = _edited(file, list(_replacing(file, node, printer)))
-            changed = _without_unused(changed, file, formula)
-        except NumlensError:  # The file's encoding cannot hold the edit.
-            break
-        given = [became[leaf] for leaf in inputs]
-        return PatchedFile(changed, formula, given, old, new, node, printer)
-    at = formula.other_function(patch.root) if lacks_a_value else None
+        if not any(map(formula.is_made_elsewhere, repeated)):
+            return ChangedExpression(old, new, printer, operand is None)
+        lacks_a_value = True  # It would copy another function's work.
+    lacks_a_value |= formula.is_elsewhere(root)
+    at = formula.other_function(root) if lacks_a_value else None
     if at is None or (other := files(at.path)) is None:
         raise OutOfReach(None)
     raise OutOfReach(OtherPlace(at.function, at.path, at.line, other.lines[at.line - 1].strip()))
 
 
-def _fitting(printer_for: Callable[[int], Printer]) -> Printer:
-    """The printer that names the fewest parts, among those whose lines are not too long."""
-    printers = [printer_for(longest) for longest in _LONGEST_PARTS]
-    return next((each for each in printers if each.fits()), printers[0])
-
-
-def _places(formula: WrittenFormula, old: Expr, new: Expr) -> Iterator[tuple[Expr, Expr, Node]]:
+def _places(formula: WrittenFormula, replacement: Replacement) -> Iterator[tuple[Expr, Expr, Node]]:
     """The expressions that hold the whole change, outermost first, each with what it becomes."""
-    file, uses = formula.file, Counter(arg for part in walk(old) for arg in part.args)
+    root, new, operand = replacement
+    file, own = formula.file, formula.node_of(root)
+    old = formula.lifting.of(operand or root.outputs[0])
+    if operand is not None:
+        given = (x for x in formula.nodes.get(old, ()) if own and x in operands_of(own))
+        yield from ((old, new, node) for node in given)
+        return
+    if own is None or formula.is_elsewhere(root):
+        return
+    yield old, new, own
+    uses = Counter(arg for part in walk(old) for arg in part.args)
     # An operator that reads as before has changed too, if it now computes in another dtype.
     widens = any(map(is_float_cast, new_parts(old, new)))
-    while True:
+    while not widens and (old.op, old.param, len(old.args)) == (new.op, new.param, len(new.args)):
+        changed = [pair for pair in zip(old.args, new.args, strict=True) if pair[0] is not pair[1]]
+        if len(changed) != 1 or uses[changed[0][0]] != 1 or changed[0][0].op == "leaf":
+            return
+        old, new = changed[0]
         nodes = formula.nodes.get(old, [])
         variables = [node for node in nodes if isinstance(node, ast.Name)]
         if any(file.uses(name.id, file.scope(name)) > 1 for name in variables):
             return  # Others read the variable, and must get what they did.
         if expressions := [node for node in nodes if not isinstance(node, ast.Name)]:
             yield old, new, expressions[0]
-        if widens or (old.op, old.param, len(old.args)) != (new.op, new.param, len(new.args)):
-            return
-        changed = [pair for pair in zip(old.args, new.args, strict=True) if pair[0] is not pair[1]]
-        if len(changed) != 1 or uses[changed[0][0]] != 1 or changed[0][0].op == "leaf":
-            return
-        old, new = changed[0]
 
 
-def _replacing(file: SourceFile, node: Node, printer: Printer) -> Iterator[Edit]:
-    at, statement = file.location(node), file.statement(node)
-    first = file.lines[statement.lineno - 1]
-    indent = first[: len(first) - len(first.lstrip())]
-    if isinstance(node, ast.AugAssign):
-        text = f"{file.segment(node.target)} = {printer.text.source}"
-    else:
-        before, after = (
-            file.lines[at.line - 1][: at.column - 1],
-            file.lines[at.end_line - 1][at.end_column - 1 :],
-        )
-        is_bracketed = before.endswith("(") and after.startswith(")")
-        parent = list(file.outwards(node))[1]
-        text = (
-            printer.text.source
-            if is_bracketed
-            else printer.text.within(needed_within(parent, node))
-        )
-    lines = "".join(f"{indent}{line}{file.newline}" for line in printer.assignments)
-    start = Location(file.path, statement.lineno, 1, statement.lineno, 1)
-    if lines and at.before() == start:
-        yield Edit(at, lines + text)
-    else:
-        yield from (Edit(start, lines), Edit(at, text))
-    yield from map(file.importing, sorted(printer.imports))
-
-
-def _edited(file: SourceFile, edits: list[Edit]) -> SourceFile:
-    return SourceFile(file.path, apply_edits(file.path, file.data, edits).data)
+def _edits(file: SourceFile, printers: Sequence[Printer]) -> Iterator[Edit]:
+    lines: dict[ast.stmt, list[str]] = {}
+    nodes = {each.node for each in printers}
+    for printer in printers:
+        node = printer.node
+        lines.setdefault(file.statement(node), []).extend(printer.assignments)
+        if not nodes.isdisjoint(file.outwards(file.parent(node))):
+            continue  # The text of an outer expression holds this one.
+        at, parent = file.location(node), file.parent(node)
+        is_grouped = isinstance(parent, (ast.BinOp, ast.UnaryOp)) and file.is_bracketed(node)
+        if is_grouped and printer.text.precedence == ATOM:
+            at = at._replace(column=at.column - 1, end_column=at.end_column + 1)
+        yield Edit(at, printer.in_place())
+    yield from (file.lines_before(statement, added) for statement, added in lines.items() if added)
+    yield from map(file.importing, sorted({name for each in printers for name in each.imports}))
 
 
 def _without_unused(file: SourceFile, original: SourceFile, formula: WrittenFormula) -> SourceFile:
@@ -168,7 +176,7 @@ def _without_unused(file: SourceFile, original: SourceFile, formula: WrittenForm
         ]
         if not unused:
             return file
-        file = _edited(file, [_removing(file, statement) for statement in unused])
+        file = file.edited(_removing(file, statement) for statement in unused)
 
 
 def _is_unused(file: SourceFile, statement: ast.Assign) -> bool:

@@ -6,9 +6,11 @@ matched with what is left among the expression's own operands, in order.
 """
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeGuard
+
+import numpy as np
 
 from numlens._ir import Atom, Constant, Graph, Operation, Origin, Value
 from numlens._ir.rewrite import first_equals
@@ -22,6 +24,7 @@ Files = Callable[[str], SourceFile | None]
 
 _MODULES = ("jnp", "np", "numpy", "math", "jax", "lax")
 _SELECTING = (".take_along_axis", "np.take", "np.transpose", "np.flip")
+_SMALLEST_HALF = 3e-8  # A smaller number is zero in float16.
 _WHERE = (0, 2, 1)  # select_n takes the value for False first.
 
 
@@ -33,17 +36,17 @@ class Reduction:
 
 
 class WrittenFormula:
-    """The source of the formula that ends at ``root``, within one call of one function."""
+    """The source of the formulas that end at ``roots``, within the call that made the first."""
 
     def __init__(
-        self, graph: Graph, root: Operation, leaves: Iterable[Atom], file: SourceFile
+        self, graph: Graph, roots: Sequence[Operation], leaves: Iterable[Atom], file: SourceFile
     ) -> None:
-        assert root.origin is not None
-        self.file, self._call = file, root.origin
+        assert roots[0].origin is not None
+        self.file, self._call = file, roots[0].origin
         self._producers: dict[Atom, Operation] = {
             v: op for op in graph.operations for v in op.outputs
         }
-        chosen = self._chosen = self._behind([*root.outputs, *leaves])
+        chosen = self._chosen = self._behind([*(root.outputs[0] for root in roots), *leaves])
         first = first_equals(op for op in graph.operations if op in chosen)
         self.lifting = Lifting(graph, chosen, self._producers, first)
         self.nodes: dict[Expr, list[Node]] = {}
@@ -57,8 +60,9 @@ class WrittenFormula:
         """Whole exponents that the source gives by a variable."""
         self.variables: dict[str, object] = {}
         """The values of the variables that give axes and exponents."""
-        if (node := self._node_of(root)) is not None:
-            self._match(node, root.outputs[0])
+        for root in roots:
+            if (node := self.node_of(root)) is not None:
+                self._match(node, root.outputs[0])
 
     def _behind(self, atoms: list[Atom]) -> set[Operation]:
         """The nearest operations that lead to some values, and can be lifted."""
@@ -71,11 +75,19 @@ class WrittenFormula:
                 atoms += producer.inputs
         return chosen
 
+    def literal(self, value: float, dtype: np.dtype) -> str | None:
+        """The text of a number in the formula that ``dtype`` rounds to ``value``."""
+        for node in (x for nodes in self.nodes.values() for each in nodes for x in ast.walk(each)):
+            number = node.value if isinstance(node, ast.Constant) else None
+            if isinstance(number, float) and float(np.asarray(number, dtype)) == value:
+                return self.file.segment(node)
+        return None
+
     def other_function(self, root: Operation) -> Origin | None:
         """The nearest place before ``root`` that is in another function of the user's."""
         pending = [root]
         for operation in pending:
-            if self._is_elsewhere(operation):
+            if self.is_elsewhere(operation):
                 return operation.origin
             made = filter(None, map(self._producers.get, operation.inputs))
             pending += [each for each in made if each in self._chosen and each not in pending]
@@ -85,9 +97,10 @@ class WrittenFormula:
         """Whether another function of the user's computes a part."""
         atom = self.lifting.values.get(part)
         operation = self._producers.get(atom) if atom else None
-        return operation is not None and self._is_elsewhere(operation)
+        return operation is not None and self.is_elsewhere(operation)
 
-    def _is_elsewhere(self, operation: Operation) -> bool:
+    def is_elsewhere(self, operation: Operation) -> bool:
+        """Whether another function of the user's made an operation."""
         at, call = operation.origin, self._call
         is_users = at is not None and not at.installed
         return bool(at and is_users and (at.path, at.function) != (call.path, call.function))
@@ -105,7 +118,7 @@ class WrittenFormula:
                         break
         return None
 
-    def _node_of(self, operation: Operation | None) -> Node | None:
+    def node_of(self, operation: Operation | None) -> Node | None:
         """The expression of this call that made an operation, itself or through what it called."""
         call = self._call
         for origin in operation.origin.outwards() if operation and operation.origin else ():
@@ -134,8 +147,12 @@ class WrittenFormula:
         operands = [each for each in operands_of(node) if not is_literal(each)]
         unmatched = []
         for given in inputs:
-            maker = self._node_of(self._producers.get(given))
-            operand = next((x for x in operands if maker and self._expression(x) is maker), None)
+            maker = self.node_of(self._producers.get(given))
+            made = (x for x in operands if maker and self._expression(x) is maker)
+            # A function of the user's takes more than its operands show, such as a tree's leaves.
+            is_argument = given not in self._producers and not is_array_call(node)
+            named = (x for x in operands if is_argument and self._is_named(x, given))
+            operand = next(made, None) or next(named, None)
             if operand is None:
                 unmatched.append(given)
             else:
@@ -145,6 +162,11 @@ class WrittenFormula:
         if len(unmatched) == len(distinct) or len(unmatched) == 1 and isinstance(node, ast.Call):
             for operand, given in zip(distinct.values(), unmatched, strict=False):
                 self._match(operand, given)
+
+    def _is_named(self, node: ast.expr, argument: Atom) -> bool:
+        """Whether it is the parameter by which the outermost function got an argument."""
+        is_parameter = isinstance(node, ast.Name) and self.file.binding(node.id, node) is None
+        return is_parameter and ast.unparse(node) == argument.name
 
     def _expression(self, node: Node) -> Node:
         """What a variable stands for, as far as that is known."""
@@ -159,7 +181,7 @@ class WrittenFormula:
 
         def visit(atom: Atom) -> None:
             producer = self._producers.get(atom)
-            if producer is None or self._node_of(producer) is not node:
+            if producer is None or self.node_of(producer) is not node:
                 if isinstance(atom, (Value, NamedNumber)) or atom.type.shape:
                     inputs[atom] = None
             elif producer not in own and len(own) < thresholds.MOST_WRITTEN_OPERATIONS:
@@ -185,6 +207,7 @@ class WrittenFormula:
         if is_layout(operation) and expr.op == "reshape" and not all(map(is_layout, own)):
             self.implicit.add(expr.parameter(Reshaping))
         divides = operation.primitive == "div" and len(own) > 1 and expr.op == "div"
+        divides = divides and any(each.primitive == "reduce_sum" for each in own)
         if divides and (count := expr.args[1].value) and count.denominator == 1:
             self.means.setdefault(int(count), expr.args[0])
         is_power = operation.primitive == "integer_pow" and isinstance(node, ast.BinOp)
@@ -213,9 +236,11 @@ def _is_method_call(node: Node) -> bool:
     return is_method and not is_module(operands_of(node)[0])
 
 
-def is_array_call(call: ast.Call) -> bool:
-    """Whether it calls a function of JAX or NumPy, or a method of an array."""
-    function = call.func
+def is_array_call(node: Node) -> bool:
+    """Whether it is an operator, or calls a function of JAX or NumPy or a method of an array."""
+    if not isinstance(node, ast.Call):
+        return True
+    function = node.func
     return isinstance(function, ast.Attribute) and (is_module(function) or function.attr in METHODS)
 
 
@@ -233,7 +258,12 @@ def indices_of(selection: ast.expr) -> list[ast.AST]:
 
 
 def is_literal(node: ast.expr) -> bool:
-    """Whether it is a module, or is made of numbers alone as ``2 * np.pi`` is."""
+    """Whether it is a module, or is made of numbers alone as ``2 * np.pi`` is.
+
+    An epsilon that float16 rounds to zero is not, since only its text tells it from a zero.
+    """
+    if isinstance(node, ast.Constant) and isinstance(node.value, float):
+        return not 0 < node.value < _SMALLEST_HALF
     if isinstance(node, (ast.BinOp, ast.UnaryOp)):
         return all(map(is_literal, operands_of(node)))
     if isinstance(node, ast.Call) and ast.unparse(node.func) == "float":

@@ -173,7 +173,7 @@ def quarantine(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
         *(arg if arg.op == "number" else where(sound, arg, _SAFE[expr.op]) for arg in expr.args)
     )
     stable = where(sound, safe, node("stop_gradient", expr))
-    yield Rewrite(stable, "double-where", _DOUBLE, convention="slope")
+    yield Rewrite(stable, "double-where", _DOUBLE, convention="slope", needs_mask=True)
 
 
 def empty_softmax(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:

@@ -26,6 +26,8 @@ class Rewrite:
     convention: Literal["value", "slope"] | None = None
     # Whether it gives a value at a singular point, which is right only if the reference agrees.
     claims_limit: bool = False
+    # Whether it drops the slope of a NaN, which is right only if a mask drops the NaN too.
+    needs_mask: bool = False
     # Whether the search should rewrite it further only while a failing input of the run is left.
     final: bool = False
     names: Mapping[Expr, str] = field(default_factory=dict)  # For the variables that hold parts.

@@ -159,6 +159,12 @@ def accumulate_wider(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
     """In half precision, compute in float32 and round once: what mixed precision does."""
     if context.precision.eps < thresholds.HALF_PRECISION_EPS or expr is not context.whole:
         return
+    reason = f"this part is computed in float32, and rounded to {context.precision.name} once"
+    yield Rewrite(widened(expr), "float32", reason)
+
+
+def widened(expr: Expr) -> Expr:
+    """The same formula in float32."""
     wide: dict[Expr, Expr] = {}
     for part in walk(expr):
         args = [wide[arg] for arg in part.args]
@@ -168,5 +174,4 @@ def accumulate_wider(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
             wide[part] = node("cast", *args or [part], param=_FLOAT32)
         else:
             wide[part] = part.on(*args) if args else part
-    reason = f"this part is computed in float32, and rounded to {context.precision.name} once"
-    yield Rewrite(wide[expr], "float32", reason)
+    return wide[expr]

@@ -6,14 +6,24 @@ from itertools import permutations
 from math import isclose, sqrt
 
 from numlens._stabilize import thresholds
-from numlens._stabilize.algebra.expression import ZERO, Expr, absolute, call, node, number, walk, where
+from numlens._stabilize.algebra.expression import (
+    ZERO,
+    Expr,
+    absolute,
+    call,
+    node,
+    number,
+    walk,
+    where,
+)
 from numlens._stabilize.algebra.polynomial import Polynomial, polynomial, product
 from numlens._stabilize.rules.rule import Rewrite, RuleContext
 
 _INVERSES = {"atanh": "tanh", "asinh": "sinh", "log1p": "expm1", "log": "exp", "log2": "exp2"}
 _UNDONE = "the two functions undo each other"
 _ASYMPTOTES = {"cosh": 2, "sinh": 2, "expm1": 1}  # Each tends to exp(u), divided by this.
-_ROUNDED = 1e-6  # A coefficient this near 1 is what float32 has left of sqrt(2) / sqrt(2).
+_SIMPLE_DENOMINATOR = 100
+_ROUNDED = 1e-6  # A coefficient this near a simple fraction is what float32 has left of one.
 
 
 def undo_inverse(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
@@ -54,14 +64,15 @@ def normal_tail(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
         for w, factor in ((side, factor) for side in (operand, -operand) for factor in (1, 2)):
             if context.agree(expr.args[0], Fraction(factor, 2) * call("erfc", -w)):
                 terms = (polynomial(w) * Fraction(sqrt(2))).terms.items()
-                z = Polynomial({m: _whole(c) for m, c in terms}).expression()
+                z = Polynomial({m: _simple(c) for m, c in terms}).expression()
+                z = next((x for x in walk(expr) if polynomial(x).ratio(polynomial(z)) == 1), z)
                 stable = node("log_ndtr", z) + call("log", factor)
                 yield Rewrite(stable, "log-ndtr", "written with log_ndtr, which cannot underflow")
 
 
-def _whole(coefficient: Fraction) -> Fraction:
-    nearest = round(coefficient)
-    return Fraction(nearest) if isclose(coefficient, nearest, rel_tol=_ROUNDED) else coefficient
+def _simple(coefficient: Fraction) -> Fraction:
+    nearest = coefficient.limit_denominator(_SIMPLE_DENOMINATOR)
+    return nearest if isclose(coefficient, nearest, rel_tol=_ROUNDED) else coefficient
 
 
 def log_beta(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import reduce
-from math import gcd, inf
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ from numlens._stabilize.algebra.expression import (
     where,
 )
 from numlens._stabilize.algebra.polynomial import Polynomial, TooLarge, polynomial
-from numlens._stabilize.algebra.series import Expansion, NoSeries, Series
+from numlens._stabilize.algebra.series import Expansion, NoSeries, Series, horner
 from numlens._stabilize.rules.rule import Rewrite, RuleContext
 
 
@@ -151,7 +151,7 @@ def _within(
     else:
         near, far = where(inside, t, 0 if lowest >= 0 else 1), number(point.centre + point.side / 2)
     variable = unit.expression() * near
-    total = _horner({p: terms[p] for p in needed}, variable)
+    total = horner({p: terms[p] for p in needed}, variable)
     total = substitute(total, {call("log", t): call("log", where(inside, t, 1))})
     total = total * near**lowest if lowest >= 0 else total / near**-lowest
     safe = where(inside, far, point.pivot)
@@ -199,21 +199,6 @@ def _distinct(small: list[tuple[Fraction, Polynomial]]) -> list[tuple[Fraction, 
             modest = c.constant is not None and 1 / limit <= abs(c.constant) <= limit
             kept.append((Fraction(1), Polynomial.of(1)) if modest else (power, c))
     return kept
-
-
-def _horner(terms: dict[Fraction, Polynomial], x: Expr) -> Expr:
-    """The sum of ``terms[p] * x ** p``, in Horner's form."""
-    scale = max(p.denominator for p in terms)
-    step = Fraction(gcd(*(int(p * scale) for p in terms)) or 1, scale)
-    # What all the coefficients share stands outside.
-    monomials = [set(factors) for c in terms.values() for factors in c.terms]
-    shared = tuple(f for f in next(iter(terms[min(terms)].terms)) if all(f in m for m in monomials))
-    common = Polynomial({shared: Fraction(1)})
-    total = ZERO
-    for n in reversed(range(int(max(terms) / step) + 1)):
-        coefficient = terms.get(n * step, Polynomial({})) * common**-1
-        total = coefficient.expression() + x**step * total
-    return total if common.expression() is ONE else common.expression() * total
 
 
 def _safe_operands(expr: Expr, pivot: Expr, inside: Expr, far: Expr) -> dict[Expr, Expr]:

@@ -13,7 +13,6 @@ from numlens._stabilize import thresholds
 from numlens._stabilize.patch.changes import Changes
 from numlens._stabilize.patch.overlay import Versions
 from numlens._stabilize.patch.subject import Unwritten, float_inputs, opened, written
-from numlens._stabilize.patch.writing import PatchedFile
 from numlens._stabilize.search.budget import Budget, OutOfTime
 from numlens._stabilize.search.driver import proposals_for
 from numlens._stabilize.search.locate import LocatedFault
@@ -51,11 +50,11 @@ def candidates_for(
             if proposal.needs_slope_check and not proposal.is_plainly_right:
                 continue
             result = written(proposal, files, must_be_tried=True)
-            if not isinstance(result, PatchedFile):
+            if isinstance(result, Unwritten):
                 found.unwritten.append(result)
-            elif result.file.data not in seen:
-                seen.add(result.file.data)
-                yield ScriptPatch(proposal.repair, result.file.path, result.file.data)
+            elif result.data not in seen:
+                seen.add(result.data)
+                yield ScriptPatch(proposal.repair, result.path, result.data)
 
     with suppress(OutOfTime):
         for cause, fault in faults:

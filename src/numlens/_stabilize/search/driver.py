@@ -6,7 +6,7 @@ proposal that leaves fewer wrong elements is kept, and any other is undone.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from numlens._errors import Unsupported
 from numlens._explain.blame.cause import Cause
 from numlens._explain.diagnosis import Diagnosis
 from numlens._explain.faults import RANGE_FAULTS, Fault, FaultKind
@@ -21,18 +22,12 @@ from numlens._explain.report import line_of
 from numlens._explain.shadow.budget import work
 from numlens._explain.shadow.frames import given
 from numlens._stabilize import thresholds
+from numlens._stabilize.algebra.polynomial import TooLarge
 from numlens._stabilize.search.budget import Budget, OutOfTime
 from numlens._stabilize.search.locate import LocatedFault, site
 from numlens._stabilize.search.proposal import Proposal
-from numlens._stabilize.search.rewriting import region_rewrites
-from numlens._stabilize.search.spectral import matrix_functions
+from numlens._stabilize.search.proposers import PROPOSERS
 from numlens._stabilize.search.subject import Subject
-
-_PROPOSERS: tuple[Callable[[LocatedFault], Iterator[Proposal]], ...] = (
-    region_rewrites,
-    matrix_functions,
-)
-_BEYOND_REWRITING = (FaultKind.INPUT, FaultKind.OUT_OF_BOUNDS)
 
 
 class Badness(NamedTuple):
@@ -53,12 +48,17 @@ def _key(cause: Cause) -> Hashable:
     return site(cause.origin), cause.kind
 
 
+def _is_gone(cause: Cause, after: Diagnosis) -> bool:
+    return all((_key(each), each.order) != (_key(cause), cause.order) for each in after.causes)
+
+
 def proposals_for(located: LocatedFault) -> Iterator[Proposal]:
     """Those of each kind in turn. There are none for a fault that no formula has."""
-    cause = located.cause
-    if cause.kind not in _BEYOND_REWRITING and located.fault.kind != FaultKind.DIVERGENCE:
-        for propose in _PROPOSERS:
-            yield from propose(located)
+    if located.cause.kind != FaultKind.OUT_OF_BOUNDS and located.fault.kind != FaultKind.DIVERGENCE:
+        for propose in PROPOSERS:
+            # A proposer need not foresee every graph. It then loses only its own proposals.
+            with suppress(TooLarge, Unsupported, TypeError, ValueError):
+                yield from propose(located)
 
 
 class RepairDriver:
@@ -156,8 +156,8 @@ class RepairDriver:
             helps = badness(after) < badness(before)
             if nearby:
                 helps &= badness(at_home) <= badness(self.diagnosis)
-            elif all((_key(c), c.order) != (_key(cause), cause.order) for c in after.causes):
-                # The fault is gone, but a second one may spoil the same elements.
+            elif proposal.prepares or _is_gone(cause, after):
+                # A second fault may spoil the same elements.
                 helps |= badness(after).not_finite <= badness(before).not_finite
             if helps and (checked := self._slope_checked(proposal, inputs)):
                 self.diagnosis = at_home

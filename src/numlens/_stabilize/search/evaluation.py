@@ -13,7 +13,7 @@ import numpy as np
 from numlens._explain.precision import precision_of
 from numlens._explain.shadow.arithmetic import EXACT
 from numlens._explain.shadow.budget import work
-from numlens._ir import Atom, Graph, Type
+from numlens._ir import Atom, Type
 from numlens._stabilize import thresholds
 from numlens._stabilize.algebra.expression import Expr, leaves, walk
 from numlens._stabilize.algebra.numeric import as_graph

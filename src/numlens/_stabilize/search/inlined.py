@@ -9,7 +9,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
-from numlens._ir import Atom, Call, Cond, Graph, Operation, Origin, Scan, Value, While, control_of
+from numlens._ir import (
+    Atom,
+    Call,
+    Cond,
+    Graph,
+    Operation,
+    Origin,
+    Scan,
+    Type,
+    Value,
+    While,
+    control_of,
+)
 from numlens._ir.rewrite import (
     copied,
     dependents,
@@ -20,7 +32,7 @@ from numlens._ir.rewrite import (
     substitute,
     with_subgraphs,
 )
-from numlens._stabilize.search.lifting import is_determinant
+from numlens._stabilize.search.lifting import is_determinant, is_elementwise
 
 _OPENED = ("jit", "closed_call", "remat2")
 
@@ -73,6 +85,35 @@ class InlinedProgram:
             call.results[:] = [result if atom is made else atom for atom in call.results]
         self.replaced.add(root)
         self.repaired.add(result)
+
+    def copy_operand(self, graph: Graph, user: Operation, operand: Atom) -> Operation:
+        """Have ``user`` take a copy of an operand, and give the operation that makes the copy.
+
+        If the user is elementwise, the copy has the shape of its result.
+        """
+        type_, rank = operand.type, len(operand.type.shape)
+        copy = Operation("copy", [operand], [Value(type_)], origin=user.origin)
+        if is_elementwise(user) and type_.shape != (shape := user.type.shape):
+            axes = tuple(range(len(shape) - rank, len(shape)))
+            params = {"shape": shape, "broadcast_dimensions": axes}
+            widened = Value(Type(type_.dtype, shape))
+            copy = Operation("broadcast_in_dim", [operand], [widened], params, user.origin)
+        operands = [copy.outputs[0] if atom is operand else atom for atom in user.inputs]
+        place = graph.operations.index(user)
+        graph.operations[place : place + 1] = [copy, replace(user, inputs=operands)]
+        self.replaced.add(user)
+        return copy
+
+    def replace(self, graph: Graph, old: Operation, new: Graph) -> None:
+        """Give all results of an operation from a graph that takes the same operands."""
+        operations: list[Operation] = []
+        made = self._inline(new, list(old.inputs), operations, old.origin, keep_origins=False)
+        for atom, result in zip(made, old.outputs, strict=True):
+            operations.append(Operation("copy", [atom], [result], origin=old.origin))
+        place = graph.operations.index(old)
+        graph.operations[place : place + 1] = operations
+        self.replaced.add(old)
+        self.repaired.update(old.outputs)
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that undoes all splices from now on."""

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from math import inf
+from math import inf, isfinite, nan
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +12,14 @@ from numpy.typing import ArrayLike
 
 from numlens._explain.blame.cause import Cause
 from numlens._explain.diagnosis import start
-from numlens._explain.faults import Fault
+from numlens._explain.faults import Fault, Repair
 from numlens._explain.shadow.frames import ShadowFrame
 from numlens._explain.shadow.loops import Loop
-from numlens._ir import Operation, Origin
+from numlens._ir import Graph, Operation, Origin
 from numlens._stabilize import thresholds
 from numlens._stabilize.search.budget import Budget
 from numlens._stabilize.search.inlined import InlinedProgram, NestedGraph
+from numlens._stabilize.search.live import LiveGraph
 from numlens._stabilize.search.regions import Regions
 
 
@@ -52,10 +53,27 @@ class LocatedFault:
     conventions: bool = True
     budget: Budget = field(default_factory=lambda: Budget(inf))
 
-    def operations(self, primitive: str | None = None) -> list[tuple[Operation, NestedGraph]]:
-        """All that the faulty source expression became, each time that it was traced."""
+    def repair(self, rule: str, description: str) -> Repair:
+        """A repair of this fault whose errors are not measured yet."""
+        before = inf if not isfinite(self.cause.symptom.got) else nan
+        return Repair(
+            fault=self.fault,
+            rules=(rule,),
+            description=description,
+            nearby=self.nearby,
+            error_before=before,
+            error_after=nan,
+        )
+
+    def live(self, graph: Graph) -> LiveGraph:
+        return LiveGraph(graph, self.program.skips_backward)
+
+    def operations(
+        self, primitive: str | None = None, origin: Origin | None = None
+    ) -> list[tuple[Operation, NestedGraph]]:
+        """All that the faulty source expression, or another, became each time it was traced."""
         active = [self.program.graph.inputs[place] for place in self.active]
-        place = site(self.cause.origin)
+        place = site(origin or self.cause.origin)
         return [
             (operation, body)
             for body in self.program.bodies(active)
@@ -64,11 +82,13 @@ class LocatedFault:
             if not (operation.backward and self.program.skips_backward)
         ]
 
-    def executed(self, primitive: str | None = None) -> list[SuspectOperation]:
+    def executed(
+        self, primitive: str | None = None, origin: Origin | None = None
+    ) -> list[SuspectOperation]:
         """Those of ``operations`` that ran, with their run at the loop steps of the fault."""
         return [
             SuspectOperation(operation, body, frame)
-            for operation, body in self.operations(primitive)
+            for operation, body in self.operations(primitive, origin)
             if (frame := _frame_of(body, self._run, self.cause.steps))
         ]
 
@@ -91,6 +111,13 @@ class LocatedFault:
         usable = (s for s in ranked if Regions(s.body.graph, s.operation, self.program).downstream)
         found = list(islice(usable, thresholds.MOST_SUSPECTS))
         return found[:1] if found and not any(ranks[found[0]][:2]) else found
+
+    def has_nan_value(self) -> bool:
+        """Whether the primal itself gives a NaN, and not only its derivative."""
+        live = self.live(self.program.graph)
+        made = (value for operation in live.before_backward() for value in operation.outputs)
+        ends = (x for x in made if x.type.family == "float" and live.is_end(x))
+        return any(np.isnan(self._run.views(atom)[0]).any() for atom in ends)
 
     @cached_property
     def _run(self) -> ShadowFrame:

@@ -1,39 +1,63 @@
 """A change to the program that might remove one fault. The driver keeps it if it does."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from numlens._explain.faults import Repair
-from numlens._ir import Graph, Operation
+from numlens._ir import Atom, Graph, Operation
 from numlens._stabilize.algebra.expression import Expr
 from numlens._stabilize.search.error_curve import ErrorCurve
 
 
+class Replacement(NamedTuple):
+    """The result of ``root`` becomes ``expr`` or, if one is given, its ``operand`` does."""
+
+    root: Operation
+    expr: Expr
+    operand: Atom | None = None
+
+
 @dataclass(frozen=True)
 class Patch:
-    """A repair as a formula: the result of ``root``, in ``graph``, becomes ``expr``.
+    """A repair as formulas in ``graph``, which are in running order and belong together.
 
-    ``names`` are for variables that hold parts of ``expr``.
+    ``names`` are for variables that hold their parts. The patch is written in the function that
+    made ``anchor`` or, by default, the first root.
     """
 
     graph: Graph
-    root: Operation
-    expr: Expr
+    replacements: Sequence[Replacement]
     names: Mapping[Expr, str]
+    anchor: Operation | None = None
+
+
+class LoopPatch(NamedTuple):
+    """A repair in which ``loop`` holds its only carry in another form.
+
+    That is its logarithm, or the carry divided by its ``size``: its own magnitude, or the largest
+    in its row or in the whole array. With ``stacks_carry``, what the loop stacks depends on it.
+    """
+
+    loop: Operation
+    size: Literal["element", "row", "whole"] | None
+    stacks_carry: bool
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """``apply`` makes the change that ``repair`` describes.
+    """``apply`` makes the change that ``repair`` describes. It is None if only source can.
 
     One that ``needs_slope_check`` chose a slope at a singular point, which must be right for the
     whole function too. If that cannot be checked, it is used only if it ``is_plainly_right``. Only
-    a rewritten formula has a ``patch`` and an ``error_curve``.
+    a single rewritten formula has an ``error_curve``. One that ``prepares`` mends nothing by
+    itself, but lets the rules do so.
     """
 
     repair: Repair
-    apply: Callable[[], None]
-    needs_slope_check: bool
-    patch: Patch | None = None
+    apply: Callable[[], None] | None
+    needs_slope_check: bool = False
+    patch: Patch | LoopPatch | None = None
     error_curve: Callable[[], ErrorCurve] | None = None
     is_plainly_right: bool = True
+    prepares: bool = False

@@ -11,7 +11,7 @@ from itertools import islice
 from operator import is_
 
 from numlens._ir import Atom, Graph, Operation, frozen
-from numlens._ir.rewrite import dependents, first_equals, prune
+from numlens._ir.rewrite import dependents
 from numlens._stabilize import thresholds
 from numlens._stabilize.algebra.expression import (
     Expr,
@@ -23,7 +23,8 @@ from numlens._stabilize.algebra.expression import (
     walk,
 )
 from numlens._stabilize.search.inlined import InlinedProgram
-from numlens._stabilize.search.lifting import Lifting, is_elementwise, is_layout, operator_of
+from numlens._stabilize.search.lifting import is_elementwise, is_layout, operator_of
+from numlens._stabilize.search.live import LiveGraph
 
 
 @dataclass
@@ -58,12 +59,11 @@ class Regions:
     """The regions around one operation. Small ones stop at the values that are repaired already."""
 
     def __init__(self, graph: Graph, blamed: Operation, program: InlinedProgram) -> None:
-        self.graph, self.blamed, self.barriers = graph, blamed, program.repaired
-        live = _forward(graph) if program.skips_backward else prune(graph.operations, graph.outputs)
-        self.producers: dict[Atom, Operation] = {v: op for op in live for v in op.outputs}
-        self.first = first_equals(filter(operator_of, live))
-        liftable = blamed in live and operator_of(blamed)
-        self.downstream = self._downstream(live) if liftable else []
+        self.blamed, self.barriers = blamed, program.repaired
+        self._live = live = LiveGraph(graph, program.skips_backward)
+        self.producers, self.first = live.producers, live.first
+        liftable = blamed in live.operations and operator_of(blamed)
+        self.downstream = self._downstream(live.operations) if liftable else []
 
     def _downstream(self, live: list[Operation]) -> list[Operation]:
         """The blamed operation, its twins as in ``exp(x) / sum(exp(x))``, and their users."""
@@ -147,7 +147,7 @@ class Regions:
                 if left > budgets.get(producer, -1):
                     budgets[producer] = left
                     pending.append(producer)
-        lifting = Lifting(self.graph, budgets, self.producers, self.first)
+        lifting = self._live.lifting(budgets)
         return Region(root, lifting.of(root.outputs[0]), lifting.values)
 
     def _is_near(self, producer: Operation) -> bool:
@@ -176,17 +176,6 @@ class Regions:
             return region
         values = {substitute(part, cuts): atom for part, atom in region.values.items()}
         return Region(region.root, substitute(region.expr, cuts), values)
-
-
-def _forward(graph: Graph) -> list[Operation]:
-    """The operations but for those of a backward pass, and the slopes that only those use.
-
-    A loss whose value is dropped is still in the graph, where nothing uses it.
-    """
-    used = {atom for operation in graph.operations for atom in operation.inputs}
-    forward = [operation for operation in graph.operations if not operation.backward]
-    ends = (value for operation in forward for value in operation.outputs if value not in used)
-    return prune(forward, [*graph.outputs, *ends])
 
 
 def _function(operation: Operation) -> Hashable:

@@ -42,7 +42,9 @@ class GraphSubject:
     def diagnose(self, leaves: Sequence[ArrayLike] | None = None) -> Diagnosis:
         return self._fault_finder.diagnose(self.whole, leaves)
 
-    def apply(self, proposal: Proposal) -> Callable[[], None]:
+    def apply(self, proposal: Proposal) -> Callable[[], None] | None:
+        if proposal.apply is None:
+            return None
         undo_splices, before = self.program.checkpoint(), self.whole
 
         def undo() -> None:

@@ -1,4 +1,4 @@
-"""The first kind of proposal: a region around the fault, rewritten by the rules."""
+"""A region around the fault, rewritten by the rules."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,28 +10,30 @@ import numpy as np
 from numlens._explain.faults import FaultKind, Repair
 from numlens._explain.precision import precision_of
 from numlens._explain.shadow.frames import ShadowFrame
-from numlens._ir import Atom, Graph, Value
+from numlens._ir import Atom, Graph
 from numlens._stabilize import thresholds
 from numlens._stabilize.algebra.expression import Expr, is_not_negative, leaves, substitutions, walk
-from numlens._stabilize.algebra.numeric import as_graph
 from numlens._stabilize.search.beam import Candidate, Search
 from numlens._stabilize.search.error_curve import error_curve
 from numlens._stabilize.search.evaluation import RegionFunction
 from numlens._stabilize.search.locate import LocatedFault, SuspectOperation
-from numlens._stabilize.search.proposal import Patch, Proposal
+from numlens._stabilize.search.proposal import Patch, Proposal, Replacement
 from numlens._stabilize.search.regions import Region, Regions
 from numlens._stabilize.search.samples import seeds_of
 from numlens._stabilize.search.scoring import Scorer
+from numlens._stabilize.search.splicing import splice_patch
 
 _ROOTS = ("sqrt", "cbrt", "acos", "asin", "acosh")
 
 
 def region_rewrites(located: LocatedFault) -> Iterator[Proposal]:
     """The winner of each region's search. Those that solve their region come first."""
-    if located.cause.kind == FaultKind.LINEAR_ALGEBRA:
+    if located.cause.kind in (FaultKind.LINEAR_ALGEBRA, FaultKind.INPUT):
         return
     put_off = []
     for rewrite in _winners(located):
+        if any(step.needs_mask for step in rewrite.winner.steps) and located.has_nan_value():
+            continue
         if rewrite.solves and not rewrite.may_be_bettered:
             yield rewrite.proposal()
         else:
@@ -91,7 +93,7 @@ class RegionRewrite:
     def _patch(self) -> Patch:
         expr = self.winner.expr
         names = {part: self.winner.names[part] for part in walk(expr) if part in self.winner.names}
-        return Patch(self.suspect.body.graph, self.region.root, expr, names)
+        return Patch(self.suspect.body.graph, [Replacement(self.region.root, expr)], names)
 
     def _apply(self) -> None:
         """Rewrite the region, and the same formula wherever else its line was run."""
@@ -114,16 +116,8 @@ class RegionRewrite:
 
     def _splice(self, graph: Graph, region: Region, expr: Expr, names: Mapping[Expr, str]) -> None:
         """Compute the region's result as ``expr``, reusing the parts that the graph has."""
-
-        def make(old: Value) -> tuple[Graph, list[Atom]]:
-            [result] = region.root.outputs
-            held = {part: old if atom is result else atom for part, atom in region.values.items()}
-            held |= {leaf: leaf.atom for leaf in leaves(expr)}
-            used = [part for part in walk(expr, stop=held.__contains__) if part in held]
-            types = {part: held[part].type for part in used}
-            return as_graph(expr, types, result.type, names), [held[part] for part in used]
-
-        self.located.program.splice(graph, region.root, make)
+        patch = Patch(graph, [Replacement(region.root, expr)], names)
+        splice_patch(self.located.program, patch, region.values)
 
 
 def _winners(located: LocatedFault) -> Iterator[RegionRewrite]:
