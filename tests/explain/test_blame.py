@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from numlens import FaultKind
+from numlens import FaultKind, explain
 from numlens._explain.blame.cause import Cause
 from numlens._explain.blame.points import RunPoint
 from numlens._explain.blame.symptoms import Symptoms
@@ -129,3 +129,21 @@ def test_an_element_near_zero_by_chance_is_no_symptom():
     frame = run(jnp.matmul, rng.normal(size=(200, 64)), rng.normal(size=(64, 200)))
     symptoms = Symptoms(frame, ["result"])
     assert symptoms.results[0].inaccurate.any() and symptoms.causes() == []
+
+
+def test_a_carry_that_begins_as_minus_infinity_is_not_blamed_for_an_overflow():
+    def total(xs):
+        step = lambda log_sum, x: (jnp.log(jnp.exp(log_sum) + jnp.exp(x)), None)  # noqa: E731
+        return jax.lax.scan(step, jnp.log(0 * xs[0]), xs)[0]
+
+    [fault] = explain(total)(jnp.array([1.0, 100.0, 99.0])).faults
+    assert fault.message.startswith("exp(100.0) overflows")
+
+
+def test_a_long_product_of_probabilities_is_blamed_on_its_loop():
+    def log_likelihood(logits):
+        step = lambda total, p: (total * p, None)  # noqa: E731
+        return jnp.log(jax.lax.scan(step, 1.0, jax.nn.softmax(logits))[0])
+
+    [fault] = explain(log_likelihood)(jnp.zeros(50)).faults
+    assert "accumulates a product" in fault.help

@@ -124,6 +124,41 @@ PATCHES = {
         +    return jax.nn.logsumexp(x, axis=0)
         """,
     ),
+    "a mask that comes later guards its operand": (
+        "-2.0 --grad",
+        """\
+         def f(x):
+        -    curved = jnp.sqrt(x)
+        +    curved = jnp.sqrt(jnp.where(x > 1, x, 1.0))
+             return jnp.where(x > 1, curved, x)
+        """,
+    ),
+    "brackets that are no longer needed go": (
+        "1e-9",
+        """\
+         def f(x):
+        -    return 3 * (jnp.exp(x) - 1)
+        +    return 3 * jnp.expm1(x)
+        """,
+    ),
+    "the logit of a sigmoid": (
+        "30.0",
+        """\
+         def f(x):
+        -    p = 1 / (1 + jnp.exp(-x))
+        -    return jnp.log(p) - jnp.log1p(-p)
+        +    return x
+        """,
+    ),
+    "the mean of nothing": (
+        "[1.0,2.0] [False,False]",
+        """\
+         def f(x, mask):
+        -    return jnp.where(mask, x, 0.0).sum() / mask.sum()
+        +    count = mask.sum()
+        +    return jnp.where(mask, x, 0.0).sum() / jnp.where(count == 0, 1.0, count)
+        """,
+    ),
     "two faults": (
         "100.0 1e-9",
         """\

@@ -62,6 +62,15 @@ EXAMPLES = {
         (lambda u: jnp.arctanh(jnp.tanh(u)), 0.4),
         (lambda u: jnp.log1p(jnp.expm1(2 * u)), -0.4),
     ],
+    special.undo_logit: [
+        (lambda u: log(sigmoid(u) / (1 - sigmoid(u))), 0.4),
+        (lambda u: jnp.log1p(-1 / (1 + exp(u))) - log(1 / (1 + exp(u))), -0.4),
+    ],
+    special.log_of_growth: [
+        (lambda u: log(jnp.cosh(u)), -45.0),
+        (lambda u: log(jnp.sinh(u)), 45.0),
+        (lambda u: log(jnp.expm1(u)), 0.4),
+    ],
     special.normal_tail: [
         (lambda z: log(ndtr(z)), -1.4),
         (lambda z: log(0.5 * (1 + erf(z / 3))), 0.4),
@@ -69,7 +78,8 @@ EXAMPLES = {
     ],
     special.log_beta: [(lambda n, k: gammaln(n + k) - gammaln(n) - gammaln(k + 1), 4.5, 0.7)],
     log_space.weights_outside: [
-        (lambda w, a, b: jnp.logaddexp(log(w) + a, log(1 - w) + b), 0.3, 0.4, -2.0)
+        (lambda w, a, b: jnp.logaddexp(log(w) + a, log(1 - w) + b), 0.3, 0.4, -2.0),
+        (lambda w, m: jax.nn.logsumexp(log(w) + m, axis=1), W, M),
     ],
     cancellation.near_one: [
         (lambda x: log((1 - x) / (1 + x)), 0.4),
@@ -122,6 +132,7 @@ CHECKED_OTHERWISE = {
 }
 KINDS = {
     masks.zero_factor: FaultKind.DIVISION_BY_ZERO,
+    log_space.weights_outside: FaultKind.DIVISION_BY_ZERO,
     masks.quarantine: FaultKind.MASKED_BRANCH,
     masks.empty_softmax: FaultKind.DOMAIN,
 }

@@ -66,3 +66,39 @@ def test_a_script_that_fails_by_itself_is_not_called_clean(project, stabilize):
     project.write("model.py", IMPORTS, "def loss(w, x):\n    raise KeyError('label')\n")
     result = stabilize("--fix", "train.py", "4")
     assert result.returncode == 2 and "nothing is changed" not in result.stderr
+
+
+def test_a_loop_is_rescaled_and_its_logarithm_is_then_taken(project, stabilize):
+    source = """\
+        def loss(w, x):
+            def step(total, _):
+                return total / (1 + x + w * w), None
+
+            total, _ = jax.lax.scan(
+                step,
+                1.0,  # Certain at first.
+                length=30,
+            )
+            return -jnp.log(total)
+        """
+    path = project.write("model.py", IMPORTS, source)
+    result = stabilize("--fix", "train.py", "3")
+    assert result.returncode == 0, result.stderr
+    assert "(1.0, 0.0),  # Certain at first." in path.read_text()
+    assert "    return -(log_scale + jnp.log(scaled))\n" in path.read_text()
+
+
+def test_a_step_on_several_devices_is_patched(project, stabilize):
+    script = """\
+        import jax
+
+        jax.config.update("jax_num_cpu_devices", 2)
+        from model import loss
+
+        step = jax.pmap(lambda w, x: w - jax.lax.pmean(jax.grad(loss)(w, x), "d"), "d")
+        print(step(jax.numpy.zeros(2), jax.numpy.array([1.0, 100.0])))
+        """
+    project.write("train.py", script)
+    path = project.write("model.py", IMPORTS, SOFTPLUS)
+    assert stabilize("--fix", "train.py").returncode == 0
+    assert "return jax.nn.softplus(w + x)" in path.read_text()

@@ -158,9 +158,8 @@ def test_a_repair_keeps_its_formula_and_its_place():
     driver.repair()
     [change] = driver.changes
     first = scaled_softplus.__code__.co_firstlineno
-    assert (
-        operators(change.patch.expr) == ["softplus"] and change.patch.root.origin.line == first + 2
-    )
+    [(root, expr, _)] = change.patch.replacements
+    assert operators(expr) == ["softplus"] and root.origin.line == first + 2
 
 
 class EndsAtTheSecondFault(Budget):

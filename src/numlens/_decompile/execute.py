@@ -14,7 +14,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from numlens._decompile.plain import plain_graph
-from numlens._ir import Call, Cond, Constant, Graph, Operation, Origin, Scan, While
+from numlens._ir import Call, Cond, Constant, Graph, Operation, Origin, Scan, While, all_operations
 from numlens._ir.interpreter import Interpreter
 from numlens._jax import internals
 
@@ -36,6 +36,11 @@ def apply(operation: Operation, args: Sequence[Operand]) -> Sequence[Operand]:
     if (equation := operation.shortcut) is not None:
         return internals.bind(equation, *args)
     return Runner().run(plain_graph(operation), args)
+
+
+def equations_of(graph: Graph) -> dict[Origin, JaxprEqn | None]:
+    """For each origin in a graph, an equation that was made there."""
+    return {each.origin: each.equation for each in all_operations(graph) if each.origin}
 
 
 class Runner(Interpreter[Operand]):

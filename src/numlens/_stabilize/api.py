@@ -14,7 +14,6 @@ from numlens._decompile.generated import GeneratedModule
 from numlens._decompile.pipeline import generate_module
 from numlens._errors import NumlensError
 from numlens._explain.api import explanation_of, fault_finder_of
-from numlens._explain.blame.underlying import lost_epsilon
 from numlens._explain.diagnosis import Diagnosis, FaultFinder
 from numlens._explain.faults import Fault
 from numlens._explain.jax_backend import allowing_nans
@@ -25,7 +24,7 @@ from numlens._jax.invocation import Function, Invocation
 from numlens._jax.trace.traced import Traced
 from numlens._no_stable_form import NoStableForm
 from numlens._stabilize.patch.changes import Changes
-from numlens._stabilize.patch.subject import SourceSubject, differentiates
+from numlens._stabilize.patch.subject import SourceSubject, needs_source
 from numlens._stabilize.report import SourceRepair, why_not
 from numlens._stabilize.search.budget import Budget
 from numlens._stabilize.search.driver import RepairDriver
@@ -77,14 +76,15 @@ def stable_program(call: Invocation, budget: Budget) -> StableProgram:
             driver.harden()
             return _program(target, source.target.primal.graph, driver, source.changes.diff)
 
-        # Only the source has the function inside a step's own gradient, or an epsilon that is lost.
-        needs_source = differentiates(target.primal.graph) or any(map(lost_epsilon, first.causes))
-        if needs_source and (program := from_source()):
+        source_first = needs_source(target.primal.graph, first.causes)
+        if source_first and (program := from_source()):
             return program
         subject = GraphSubject(target, fault_finder)
         driver = RepairDriver(subject, fault_finder.leaves, first, budget)
         is_repaired = driver.repair()
-        is_revealed = not needs_source and any(map(lost_epsilon, driver.diagnosis.causes))
+        is_revealed = not source_first and needs_source(
+            target.primal.graph, driver.diagnosis.causes
+        )
         if is_revealed and (program := from_source()):
             return program
         if not is_repaired:

@@ -73,6 +73,9 @@ RADIAL_BOUND, RADIAL_ORDER = Fraction(1, 100), 7
 """Series in a squared length take over below the first, where ``1 - cos(r)`` has five digits left
 in float32, and are expanded to the second, which is enough for float64."""
 
+BELOW_BOUND = 0.99
+"""The share of that bound at which such a series is compared with its function."""
+
 VECTOR_REACH = 4
 """The operations between a vector and its length: a slice, a square, a sum or two, and a root."""
 

@@ -15,6 +15,10 @@ _EXP = (
 )
 _SCALE = "divide by the largest magnitude first, and scale the result back"
 _PRODUCT = "add logarithms, and do not multiply the numbers themselves"
+_LOOP_PRODUCT = (
+    "if the loop accumulates a product, add logarithms, or divide the carry by its size at each "
+    "step and sum the logarithms of those sizes"
+)
 _QUOTIENT = "if 0 / 0 has a limit here, use its series near 0, chosen with jnp.where"
 _ALL_MASKED = (
     "every element here is masked with -inf: give a row that is all masked its own result with "
@@ -144,6 +148,8 @@ def cure(cause: Cause, kind: Kind) -> str:
         return (
             "small terms are lost against a large total: accumulate in a wider dtype, or in parts"
         )
+    if kind == Kind.UNDERFLOW and cause.steps and point.primitive in ("mul", "dot_general"):
+        return _LOOP_PRODUCT
     cures = _CURES[kind]
     return cures.get(cause.primitive, cures[None])
 
@@ -153,7 +159,8 @@ def logarithm_of_probability(cause: Cause) -> tuple[RunPoint, str] | None:
     first_bad = next((point for point in cause.points if not isfinite(point.got)), None)
     is_of_zero = first_bad and first_bad is not cause.point and _is_logarithm(first_bad)
     logarithm = first_bad if is_of_zero else None
-    for point in (cause.point, *(operand.unmoved() for operand in cause.point.scalars())):
+    rounded = (operand.unmoved() for operand in cause.point.scalars() if operand.got in (0, 1))
+    for point in (cause.point, *rounded):
         names = {point.primitive, *(operation.callee for operation in point.callers())}
         if logarithm and (known := [name for name in _LOG_OF if name in names]):
             return logarithm, known[0]

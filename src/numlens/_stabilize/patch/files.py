@@ -49,13 +49,13 @@ class SourceFile:
     def segment(self, node: ast.AST) -> str:
         return ast.get_source_segment(self.text, node) or ""
 
-    def one_line(self, node: ast.expr, changed: Mapping[ast.AST, str] | None = None) -> str:
+    def one_line(self, node: ast.expr, changed: Mapping[ast.expr, str] | None = None) -> str:
         """The source of an expression, with other text for the ``changed`` nodes within it."""
         changed = changed or {}
         at = self.location(node)
         lines = self.lines[at.line - 1 : at.end_line]
         lines[-1] = lines[-1][: at.end_column - 1]
-        inside = [each for each in ast.walk(node) if each in changed and isinstance(each, ast.expr)]
+        inside = [each for each in changed if node in self.outwards(each)]
         outermost = (x for x in inside if not set(self.outwards(x)).intersection(inside) - {x})
         for part, text in sorted(((self.location(x), changed[x]) for x in outermost), reverse=True):
             first, last = part.line - at.line, part.end_line - at.line
@@ -70,6 +70,11 @@ class SourceFile:
         indent = first[: len(first) - len(first.lstrip())]
         text = "".join(f"{indent if each else ''}{each}{self.newline}" for each in lines)
         return Edit(Location(self.path, line, 1, line, 1), text)
+
+    def lines_after(self, statement: ast.stmt, lines: Iterable[str]) -> Edit:
+        """The same after a statement that is not the file's last."""
+        line = self.location(statement).end_line + 1
+        return Edit(Location(self.path, line, 1, line, 1), self.lines_before(statement, lines).text)
 
     def edited(self, edits: Iterable[Edit]) -> "SourceFile":
         """Raises ``NumlensError`` if the file's encoding cannot hold the result."""
@@ -148,6 +153,18 @@ class SourceFile:
                 pairs = zip(targets, values, strict=False) if len(values) == len(targets) else ()
                 return next((value for target, value in pairs if target is store), None)
         return None
+
+    def reads_of(self, value: Node) -> list[ast.Name]:
+        """Where the variables are read to which an expression is assigned, or unpacked."""
+        statement, scope = self.statement(value), self.scope(value)
+        is_whole = self.parent(value) is statement or value is statement
+        names = (x for x in ast.walk(scope) if isinstance(x, ast.Name))
+        return [
+            name
+            for name in names
+            if isinstance(name.ctx, ast.Load) and (store := self.binding(name.id, name))
+            if self.value_of(name) is value or is_whole and statement in self.outwards(store)
+        ]
 
     def uses(self, name: str, scope: ast.AST) -> int:
         """How often a scope reads a variable, or one inside it that has none of that name."""

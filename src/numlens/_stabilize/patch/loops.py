@@ -8,12 +8,12 @@ from numlens._errors import NumlensError
 from numlens._source import Edit
 from numlens._stabilize.patch.files import SourceFile, unused_name
 from numlens._stabilize.patch.printing import ATOM, Text, needed_within, precedence_of
-from numlens._stabilize.patch.writing import OutOfReach
+from numlens._stabilize.patch.writing import OutOfReach, other_place
 from numlens._stabilize.patch.written import Files, is_literal
 from numlens._stabilize.search.proposal import LoopPatch
 
 
-class _Signature(NamedTuple):
+class _LoopParameters(NamedTuple):
     """A loop's parameters up to the initial carry, and the carry's place among the body's."""
 
     parameters: tuple[str, ...]
@@ -66,28 +66,22 @@ _FORMS = {
         restored="{exp}({log_total})",
     ),
 }
+_TREES = (ast.Tuple, ast.List, ast.Dict)
 _LOOPS = {
-    "scan": _Signature(("f", "init"), 0),
-    "fori_loop": _Signature(("lower", "upper", "body_fun", "init_val"), 1),
+    "scan": _LoopParameters(("f", "init"), 0),
+    "fori_loop": _LoopParameters(("lower", "upper", "body_fun", "init_val"), 1),
 }
 _FUNCTIONS = {name: f"jax.numpy.{name}" for name in ("abs", "exp", "log", "where", "zeros_like")}
 _FUNCTIONS["stop_gradient"] = "jax.lax.stop_gradient"
-_VARIABLES = (
-    "step",
-    "carry",
-    "new",
-    "size",
-    "scale",
-    "log_scale",
-    "scaled",
-    "log_carry",
-    "log_total",
-)
+_VARIABLES = ["step", "carry", "new", "size", "scale", "log_scale", "scaled"]
+_VARIABLES += ["log_carry", "log_total", "outputs", "log_scales"]
 
 
 def loop_patched(patch: LoopPatch, files: Files) -> SourceFile:
     """Raises ``OutOfReach`` unless the loop, its body and its result are plainly written."""
-    origin = patch.loop.origin
+    origin, later = patch.loop.origin, patch.undone_by.origin
+    if origin and later and (origin.path, origin.function) != (later.own.path, later.own.function):
+        raise OutOfReach(other_place(later.own, files))
     file = files(origin.path) if origin else None
     call = file.node_at(origin.span) if file and origin else None
     if not (file and isinstance(call, ast.Call) and file.takes_statements_before(call)):
@@ -104,6 +98,7 @@ class _WrittenLoop:
     def __init__(self, file: SourceFile, call: ast.Call, patch: LoopPatch) -> None:
         self._file, self._call, self._form = file, call, _FORMS[patch.size]
         self._spoils_outputs = patch.stacks_carry and patch.size is not None
+        self._rank = patch.scaled_rank
         name = ast.unparse(call.func).rpartition(".")[2]
         if name not in _LOOPS:
             raise OutOfReach(None)
@@ -166,17 +161,20 @@ class _WrittenLoop:
             if not (isinstance(returned, ast.Tuple) and len(returned.elts) == 2):
                 raise OutOfReach(None)
             returned, rest = returned.elts
-        if isinstance(returned, (ast.Tuple, ast.List, ast.Dict)):
+            self._spoils_outputs &= not isinstance(rest, ast.Constant)
+        if isinstance(returned, _TREES) or self._rank is not None and isinstance(rest, _TREES):
             raise OutOfReach(None)
         new, lines = file.one_line(returned), []
         if form.closing and not isinstance(returned, ast.Name):
             new, lines = self._words["new"], [f"{self._words['new']} = {new}"]
         lines += (self._filled(line, new) for line in form.closing)
         carry = self._filled(form.returned, new)
-        return [
-            *lines,
-            f"return {_first(carry)}, {file.one_line(rest)}" if rest else f"return {carry}",
-        ]
+        if rest is None:
+            return [*lines, f"return {carry}"]
+        output = self._filled(
+            "{0}" if self._rank is None else "({0}, {log_scale})", file.one_line(rest)
+        )
+        return [*lines, f"return {_first(carry)}, {output}"]
 
     def _calling(self, before: list[str]) -> Iterator[Edit]:
         """The call with the carry in its new form, and its result restored."""
@@ -185,28 +183,41 @@ class _WrittenLoop:
         initial = Text(file.one_line(self._initial), precedence_of(self._initial))
         start = _FORMS["whole"].start if form.closing and is_literal(self._initial) else form.start
         operand = initial.within(ATOM) if "}[" in start else initial.source
-        changed: dict[ast.AST, str] = {self._initial: self._filled(start, operand)}
+        changed = {self._initial: self._filled(start, operand)}
         if isinstance(self._function, ast.Lambda):
             changed[self._function] = self._words["step"]
         final, restored = self._filled(form.final), self._filled(form.restored)
-        node: ast.expr | ast.stmt
+        node: ast.expr
         match parent:
-            case ast.Assign(targets=[ast.Tuple(elts=[total, stacked])]) if self._is_scan:
-                if self._spoils_outputs and ast.unparse(stacked) != "_":
-                    raise OutOfReach(None)
-                node, final = statement, f"{_first(final)}, {file.one_line(stacked)}"
-                restored = f"{file.one_line(total)} = {restored}"
-            case ast.Subscript(slice=ast.Constant(value=0)) if self._is_scan:
+            case ast.Assign(targets=[ast.Tuple(elts=[_, _]) as targets]) if self._is_scan:
+                yield from self._unpacked(targets)
+                yield from (Edit(file.location(x), text) for x, text in changed.items())
+                yield file.lines_before(statement, before)
+                return
+            case ast.Subscript(slice=ast.Constant(value=0)) if self._is_scan and self._rank is None:
                 node, final = parent, f"{_first(final)}, _"
             case _ if not self._is_scan:
                 node = call
             case _:
                 raise OutOfReach(None)
-        if isinstance(node, ast.expr):
-            text = Text(restored, precedence_of(ast.parse(restored, mode="eval").body))
-            restored = text.within(needed_within(file.parent(node), node))
+        text = Text(restored, precedence_of(ast.parse(restored, mode="eval").body))
         yield file.lines_before(statement, [*before, f"{final} = {file.one_line(call, changed)}"])
-        yield Edit(file.location(node), restored)
+        yield Edit(file.location(node), text.within(needed_within(file.parent(node), node)))
+
+    def _unpacked(self, targets: ast.Tuple) -> Iterator[Edit]:
+        """New targets for a scan's two results, and lines after it that restore the user's own."""
+        file, form, (total, stacked) = self._file, self._form, targets.elts
+        second, restored = file.one_line(stacked), {total: self._filled(form.restored)}
+        if self._rank is not None:
+            rows = f"[:{', None' * self._rank}]" if self._rank else ""
+            second = self._filled("({outputs}, {log_scales})")
+            restored[stacked] = self._filled("{outputs} * {exp}({log_scales}){0}", rows)
+        elif self._spoils_outputs and second != "_":
+            raise OutOfReach(None)
+        needed = {name: text for x, text in restored.items() if (name := file.one_line(x)) != "_"}
+        first = _first(self._filled(form.final)) if file.one_line(total) in needed else "_"
+        yield Edit(file.location(targets), f"{first}, {second}")
+        yield file.lines_after(file.statement(targets), map(" = ".join, needed.items()))
 
 
 def _first(source: str) -> str:

@@ -63,7 +63,7 @@ _NAMES |= {
     "max": "largest",
 }
 _USUAL_LINE, _LONGEST_LINE = 88, 120
-_LONGEST_FRACTION = 10**6
+_LONGEST_FRACTION, _ROUNDED_ROOT = 10**6, 1e-30
 
 
 class Unprintable(Exception):
@@ -155,7 +155,7 @@ class Printer:
         """The user's own text for a part, if that means the same at the place of the patch."""
         if any(expr in each._variables for each in self._earlier):
             return Text(self._variables[expr])
-        changed: dict[ast.AST, str] = {each.node: each.in_place() for each in self._earlier}
+        changed = {x.node: x.in_place() for x in self._earlier if isinstance(x.node, ast.expr)}
         nodes = self._formula.nodes.get(expr, []) if expr.op != "number" else []
         for node in sorted(nodes, key=lambda node: not isinstance(node, ast.Name)):
             if isinstance(node, ast.AugAssign):
@@ -199,6 +199,8 @@ class Printer:
             return "is_zero" if expr.op == "eq" else "nonzero"
         if expr.op in COMPARISONS or not is_float(expr):
             return "chosen"
+        if expr.op == "cast" and not is_float(expr.args[0]):
+            return "count"
         if expr.op == "cast":
             return f"{first}_wide" if first.isidentifier() else "wide"
         if expr.op == "sum" and _is_square(expr.args[0]) or _is_square(expr):
@@ -302,8 +304,9 @@ class Printer:
             return Text(own)
         kind = self._dtype.type if self._dtype.itemsize >= 4 else np.float32
         decimal = repr(float(str(kind(value))))
-        fraction = f"{exact.numerator} / {exact.denominator}"
-        is_shorter = exact.denominator < _LONGEST_FRACTION and len(fraction) < len(decimal)
+        simple = exact.limit_denominator(_LONGEST_FRACTION)  # Roots that cancel leave a rounding.
+        fraction = f"{simple.numerator} / {simple.denominator}"
+        is_shorter = abs(simple - exact) < exact * _ROUNDED_ROOT and len(fraction) < len(decimal)
         return Text(fraction, _PRODUCT) if is_shorter else Text(decimal)
 
     def _of_size(self, form: str, total: Expr) -> Text:

@@ -1,6 +1,6 @@
 """Repairing a function by changing its source, and tracing it again after each change."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numlens._errors import NumlensError
+from numlens._explain.blame.cause import Cause
+from numlens._explain.blame.underlying import lost_epsilon
 from numlens._explain.diagnosis import Diagnosis, FaultFinder
 from numlens._explain.faults import Repair
 from numlens._explain.shadow.frames import given
@@ -19,7 +21,7 @@ from numlens._stabilize.patch.files import SourceFile
 from numlens._stabilize.patch.loops import loop_patched
 from numlens._stabilize.patch.writing import OtherPlace, OutOfReach, patched
 from numlens._stabilize.patch.written import Files, mark_named_numbers
-from numlens._stabilize.search.inlined import InlinedProgram
+from numlens._stabilize.search.inlined import InlinedProgram, differentiates
 from numlens._stabilize.search.primal import RepairTarget
 from numlens._stabilize.search.proposal import LoopPatch, Proposal
 from numlens._stabilize.search.slopes import slope_error
@@ -47,14 +49,18 @@ def written(proposal: Proposal, files: Files, must_be_tried: bool) -> SourceFile
     return result.file if passes else Unwritten(proposal.repair)
 
 
-def differentiates(graph: Graph) -> bool:
-    """Whether a gradient is taken inside the graph."""
-    return any(operation.backward for operation in all_operations(graph))
+def needs_source(graph: Graph, causes: Iterable[Cause]) -> bool:
+    """Whether a repair must be made in the source, and traced from that.
+
+    Only the source has the function inside a step's own gradient, or an epsilon that was lost.
+    """
+    is_mapped = any(operation.primitive == "shard_map" for operation in all_operations(graph))
+    return differentiates(graph) or is_mapped or any(map(lost_epsilon, causes))
 
 
 def opened(graph: Graph, files: Files) -> InlinedProgram:
     """A program in which to look for rewrites that will be written as source."""
-    program = InlinedProgram(graph, skips_backward=differentiates(graph))
+    program = InlinedProgram(graph, for_source=True)
     mark_named_numbers(all_operations(program.graph), files)
     return program
 

@@ -7,7 +7,7 @@ run's, so that a wrong variable or a size written as a number shows.
 import ast
 import gc
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType
@@ -78,11 +78,12 @@ class _Trial:
             for line in (*each.assignments, f"_ = {each.text.source}"):
                 name, _, source = line.partition(" = ")
                 tree = ast.parse(source, mode="eval").body
-                new[name] = in_terms(new).of(tree, each.node)
-        self._new = partial(self._run, _compiled(new["_"]))
-        self.old: Callable[[Inputs], jax.Array] = partial(self._evaluated, change.new)
+                new[name] = in_terms(new, {}).of(tree, each.node)
+        whole = in_terms({}, {printer.node: new["_"]}).of(change.part.node, None)
+        self._new = partial(self._run, _compiled(whole))
+        self.old: Callable[[Inputs], jax.Array] = partial(self._evaluated, change.part.new)
         if change.is_identity:
-            self.old = partial(self._run, _compiled(in_terms({}).of(printer.node, None)))
+            self.old = partial(self._run, _compiled(in_terms({}, {}).of(change.part.node, None)))
 
     def shapes(self) -> Iterator[list[Shape]]:
         """Other sizes first. Under ``vmap`` the text sees fewer axes, so one shape comes last."""
@@ -132,7 +133,7 @@ class _Trial:
 
 def _inputs_of(patched: PatchedFile) -> list[Expr]:
     """The parts that get random values: the formula's own inputs, and what it calls unchanged."""
-    new = [change.new for change in patched.changes]
+    new = [change.part.new for change in patched.changes]
     nodes, kept = patched.formula.nodes, set(walk(*new))
     given = set(walk(*patched.inputs))
 
@@ -140,7 +141,7 @@ def _inputs_of(patched: PatchedFile) -> list[Expr]:
         is_opaque = part in kept and not all(map(is_array_call, nodes.get(part, ())))
         return part in nodes and part.op != "number" and (part in given or is_opaque)
 
-    old = (change.old for change in patched.changes)
+    old = (change.part.old for change in patched.changes)
     return list(filter(is_input, walk(*old, *new, stop=is_input)))
 
 
@@ -154,13 +155,17 @@ class _InTermsOfInputs:
         kept: dict[str, object],
         skipped: set[str],
         new: dict[str, ast.expr],
+        changed: Mapping[ast.AST, ast.expr],
     ) -> None:
+        """``new`` are the variables that the patch adds, and ``changed`` what it replaces."""
         self._file, self._places, self._kept = file, places, kept
-        self._skipped, self._new = skipped, new
+        self._skipped, self._new, self._changed = skipped, new, changed
 
     def of(self, node: ast.AST, at: Node | None) -> ast.expr:
         """``at`` is where a node that is not in the file is to stand."""
         file = self._file
+        if node in self._changed:
+            return self._changed[node]
         if (place := self._places.get(_key(file, node, at or node))) is not None:
             return ast.Name(_input_name(place), ast.Load())
         if is_selection(node) and _selection_key(node) in self._skipped:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from numlens._errors import NumlensError
+from numlens._ir import Operation, Origin
 from numlens._source import Edit, Location
 from numlens._stabilize.algebra.expression import (
     LINEAR,
@@ -20,18 +21,28 @@ from numlens._stabilize.patch.written import Files, WrittenFormula
 from numlens._stabilize.rules.rule import new_parts
 from numlens._stabilize.search.proposal import Patch, Replacement
 
-_LAYOUTS = [Layout(longest, whole) for whole in (False, True) for longest in (64, 48, 32, 24)]
+_LAYOUTS = [Layout(longest, whole) for whole in (False, True) for longest in (80, 64, 48, 32, 24)]
 
 
-class ChangedExpression(NamedTuple):
-    """An expression that gave the part ``old``, and in whose place ``printer`` wrote ``new``.
+_SELECTING = ("where", "max", "min")
 
-    Unless it ``is_identity``, the two differ at ordinary inputs, and only the function's result is
-    the same.
-    """
+
+class ChangedPart(NamedTuple):
+    """An expression of the source that gave ``old``, and now gives ``new``."""
 
     old: Expr
     new: Expr
+    node: Node
+
+
+class ChangedExpression(NamedTuple):
+    """What ``printer`` wrote lies within ``part``.
+
+    If that ``is_identity``, it has the same values as before at ordinary inputs. Otherwise only
+    the function's result has.
+    """
+
+    part: ChangedPart
     printer: Printer
     is_identity: bool
 
@@ -76,12 +87,32 @@ def patched(patch: Patch, files: Files) -> PatchedFile:
         names = {became[part]: name for part, name in patch.names.items() if part in became}
         own = replacement._replace(expr=became[replacement.expr])
         changes.append(_changed(formula, own, names, [each.printer for each in changes], files))
+    if _has_other_readers(formula, patch.altered):
+        raise OutOfReach(None)
     try:
         edited = file.edited(_edits(file, [each.printer for each in changes]))
         edited = _without_unused(edited, file, formula)
     except NumlensError:  # The file's encoding cannot hold the edit.
         raise OutOfReach(None) from None
     return PatchedFile(edited, formula, list(lifted.values()), changes)
+
+
+def _has_other_readers(
+    formula: WrittenFormula, altered: Mapping[Operation, Sequence[Operation]]
+) -> bool:
+    """Whether the source also reads an altered variable where this run did not need it.
+
+    The function may return it to another caller, or use it in a branch that was not taken.
+    """
+    file = formula.file
+    known = {formula.node_of(user) for users in altered.values() for user in users}
+    for operation, users in altered.items():
+        node = formula.node_of(operation)
+        if node is None or all(formula.node_of(user) is node for user in users):
+            continue
+        if any(known.isdisjoint(file.outwards(read)) for read in file.reads_of(node)):
+            return True
+    return False
 
 
 def _changed(
@@ -94,7 +125,9 @@ def _changed(
     """One replacement, written at the innermost expression that can hold it."""
     root, operand = replacement.root, replacement.operand
     dtype, lacks_a_value = (operand or root.outputs[0]).type.dtype, False
-    for old, new, node in reversed(list(_places(formula, replacement))):
+    places = list(_places(formula, replacement))
+    for place, whole in reversed(places):
+        _, new, node = place
         try:
             printers = [Printer(formula, node, new, names, dtype, earlier, x) for x in _LAYOUTS]
         except Unprintable as error:
@@ -103,27 +136,37 @@ def _changed(
         printer = min(printers, key=Printer.excess)
         repeated = (part for part in printer.spelt if part.args and part.op not in LINEAR)
         if not any(map(formula.is_made_elsewhere, repeated)):
-            return ChangedExpression(old, new, printer, operand is None)
+            return ChangedExpression(whole, printer, operand is None)
         lacks_a_value = True  # It would copy another function's work.
     lacks_a_value |= formula.is_elsewhere(root)
-    at = formula.other_function(root) if lacks_a_value else None
-    if at is None or (other := files(at.path)) is None:
-        raise OutOfReach(None)
-    raise OutOfReach(OtherPlace(at.function, at.path, at.line, other.lines[at.line - 1].strip()))
+    raise OutOfReach(other_place(formula.other_function(root) if lacks_a_value else None, files))
 
 
-def _places(formula: WrittenFormula, replacement: Replacement) -> Iterator[tuple[Expr, Expr, Node]]:
-    """The expressions that hold the whole change, outermost first, each with what it becomes."""
+def other_place(at: Origin | None, files: Files) -> OtherPlace | None:
+    if at is None or (file := files(at.path)) is None:
+        return None
+    return OtherPlace(at.function, at.path, at.line, file.lines[at.line - 1].strip())
+
+
+def _places(
+    formula: WrittenFormula, replacement: Replacement
+) -> Iterator[tuple[ChangedPart, ChangedPart]]:
+    """The expressions that hold the whole change, outermost first.
+
+    Each comes with the one that is to be compared before and after. That is a selection around it,
+    if there is one, since what is not selected may change.
+    """
     root, new, operand = replacement
     file, own = formula.file, formula.node_of(root)
     old = formula.lifting.of(operand or root.outputs[0])
     if operand is not None:
         given = (x for x in formula.nodes.get(old, ()) if own and x in operands_of(own))
-        yield from ((old, new, node) for node in given)
+        yield from ((ChangedPart(old, new, node),) * 2 for node in given)
         return
     if own is None or formula.is_elsewhere(root):
         return
-    yield old, new, own
+    compared, is_selected = ChangedPart(old, new, own), False
+    yield compared, compared
     uses = Counter(arg for part in walk(old) for arg in part.args)
     # An operator that reads as before has changed too, if it now computes in another dtype.
     widens = any(map(is_float_cast, new_parts(old, new)))
@@ -131,13 +174,16 @@ def _places(formula: WrittenFormula, replacement: Replacement) -> Iterator[tuple
         changed = [pair for pair in zip(old.args, new.args, strict=True) if pair[0] is not pair[1]]
         if len(changed) != 1 or uses[changed[0][0]] != 1 or changed[0][0].op == "leaf":
             return
+        is_selected |= old.op in _SELECTING
         old, new = changed[0]
         nodes = formula.nodes.get(old, [])
         variables = [node for node in nodes if isinstance(node, ast.Name)]
         if any(file.uses(name.id, file.scope(name)) > 1 for name in variables):
             return  # Others read the variable, and must get what they did.
         if expressions := [node for node in nodes if not isinstance(node, ast.Name)]:
-            yield old, new, expressions[0]
+            place = ChangedPart(old, new, expressions[0])
+            compared = compared if is_selected else place
+            yield place, compared
 
 
 def _edits(file: SourceFile, printers: Sequence[Printer]) -> Iterator[Edit]:

@@ -20,11 +20,12 @@ from numlens._watch.session import CausedFault
 
 
 class ScriptPatch(NamedTuple):
-    """``data`` is the file at ``path`` with the repair made."""
+    """``data`` is the file at ``path`` with the repair made. ``prepares`` is the proposal's."""
 
     repair: Repair
     path: str
     data: bytes
+    prepares: bool
 
 
 @dataclass
@@ -52,9 +53,11 @@ def candidates_for(
             result = written(proposal, files, must_be_tried=True)
             if isinstance(result, Unwritten):
                 found.unwritten.append(result)
+                if result.other and proposal.is_only_cure:
+                    return
             elif result.data not in seen:
                 seen.add(result.data)
-                yield ScriptPatch(proposal.repair, result.path, result.data)
+                yield ScriptPatch(proposal.repair, result.path, result.data, proposal.prepares)
 
     with suppress(OutOfTime):
         for cause, fault in faults:

@@ -44,12 +44,13 @@ def repair_script(
         best = _run(launcher, {}, seconds)
         untried = list(best.candidates.patches if best.candidates else ())
         while untried and not (interrupted or best.interrupted):
-            repair, path, data = untried.pop(0)
+            repair, path, data, prepares = untried.pop(0)
             changes.current(path)  # Reads the original now, so that a later edit is noticed.
             tell(f"running the script again, with a change at {line_of(repair.fault)}.")
             run = _run(launcher, {**best.versions, path: data}, seconds)
             interrupted = run.interrupted
-            if _has_mended(run.outcome, repair.fault, best.outcome):
+            is_prepared = prepares and run.candidates is not None and bool(run.candidates.patches)
+            if is_prepared or _has_mended(run.outcome, repair.fault, best.outcome):
                 best, repairs = run, [*repairs, repair]
                 goes_on = len(repairs) < thresholds.MOST_SCRIPT_REPAIRS
                 untried = list(run.candidates.patches) if run.candidates and goes_on else []

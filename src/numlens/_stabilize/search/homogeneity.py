@@ -53,7 +53,11 @@ def scaled_values(
     """
     random, varying = np.random.default_rng(0), live.following(live.graph.inputs)
 
+    zeros: dict[Atom, np.ndarray] = {}  # A product with a constant zero fits any factor.
+
     def drawn(atom: Atom) -> np.ndarray:
+        if atom in zeros:
+            return zeros[atom]
         if atom.type.family != "float" or atom not in varying:
             return np.asarray(frame.pair(atom).actual)
         return np.asarray(random.uniform(0.5, 1, atom.type.shape), atom.type.dtype)
@@ -73,6 +77,8 @@ def scaled_values(
         for value, *both in zip(operation.outputs, *sides, strict=True):
             if not (run := TwoRuns(*map(np.asarray, both))).differ_by(1):
                 runs[value] = run
+            elif not run.plain.any():
+                zeros[value] = run.plain
     return runs
 
 

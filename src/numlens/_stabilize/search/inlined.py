@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
+from numlens._explain.shadow.devices import expanded
 from numlens._ir import (
     Atom,
     Call,
@@ -20,6 +21,7 @@ from numlens._ir import (
     Type,
     Value,
     While,
+    all_operations,
     control_of,
 )
 from numlens._ir.rewrite import (
@@ -58,9 +60,13 @@ class NestedGraph:
 class InlinedProgram:
     """The opened program. ``Value.producer`` is not kept up in it."""
 
-    def __init__(self, graph: Graph, skips_backward: bool = False) -> None:
-        """With ``skips_backward``, only the forward pass of a gradient inside is rewritten."""
-        self.skips_backward = skips_backward
+    def __init__(self, graph: Graph, for_source: bool = False) -> None:
+        """A program ``for_source`` only shows where to patch, and is never closed.
+
+        So a ``shard_map`` in it is opened too, and of a gradient only the forward pass is changed.
+        """
+        self._for_source = for_source
+        self.skips_backward = for_source and differentiates(graph)
         self._calls: list[_InlinedCall] = []
         self.replaced: set[Operation] = set()
         self.repaired: set[Atom] = set()  # The values that now come from a rewrite.
@@ -162,6 +168,9 @@ class InlinedProgram:
             own = operation.origin if keep_origins else None
             copy = copied(operation, operands)
             origin = copy.origin = own if own and not (outer and own.own.installed) else outer
+            is_mapped = self._for_source and operation.primitive == "shard_map"
+            if is_mapped and (written_out := expanded(operation)):
+                return self._inline(written_out, operands, into, origin, keep_origins)
             if not _is_opened(operation):
                 if _nests(operation):
                     copy = with_subgraphs(copy, lambda inner: self._copy(inner, origin))
@@ -176,6 +185,11 @@ class InlinedProgram:
             return results
 
         return inline(graph, args, add)
+
+
+def differentiates(graph: Graph) -> bool:
+    """Whether a gradient is taken inside the graph."""
+    return any(operation.backward for operation in all_operations(graph))
 
 
 def _is_opened(operation: Operation) -> bool:

@@ -48,7 +48,9 @@ def operator_of(operation: Operation) -> str | None:
     """The name under which an operation can be lifted, if it can."""
     name, params = operation.primitive, operation.params
     atoms = (*operation.inputs, *operation.outputs)
-    if len(operation.outputs) != 1 or operation.type.family not in ("float", "bool"):
+    if len(operation.outputs) != 1:
+        return None
+    if operation.type.family not in ("float", "bool") and not _counts_mask(operation):
         return None
     if any(
         a.type.kind != "array" or a.type.family in ("complex", "key") or 0 in a.type.shape
@@ -69,6 +71,13 @@ def operator_of(operation: Operation) -> str | None:
         return None
     known = name in ELEMENTWISE or name in (*_ALONG, *_RESHAPES, *_MOVES, *_SPELT, "dot_general")
     return name if known else None
+
+
+def _counts_mask(operation: Operation) -> bool:
+    """Whether it makes integers of booleans, as a mean does before it makes floats of them."""
+    return operation.primitive == "convert_element_type" and (
+        operation.inputs[0].type.family == "bool" and operation.type.family == "int"
+    )
 
 
 def is_determinant(operation: Operation) -> bool:
@@ -192,7 +201,7 @@ def _lift(operation: Operation, args: list[Expr]) -> Expr:
         return _dot(operation, args) or node(op, *args, param=operation, shape=operation.type.shape)
     if name in ("copy", "convert_element_type"):
         same = before.dtype == operation.type.dtype or x.op == "number"
-        return x if same else node("cast", x, param=operation.type.dtype)
+        return x if same or _counts_mask(operation) else node("cast", x, param=operation.type.dtype)
     if name in ("integer_pow", "square"):
         return call("pow", x, params.get("y", 2))
     if name == "one_minus_square":

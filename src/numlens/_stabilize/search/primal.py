@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 
-from numlens._decompile.execute import Runner
+from numlens._decompile.execute import Runner, equations_of
 from numlens._errors import NumlensError
-from numlens._ir import Graph, all_operations, fingerprint
+from numlens._ir import Graph, fingerprint
 from numlens._jax.invocation import Function, Invocation
 from numlens._jax.trace.arguments import with_declared_static
 from numlens._jax.trace.function import trace_arguments, trace_function
@@ -30,9 +30,7 @@ class RepairTarget:
         owners = (a for a in self.primal.arguments or () for used in a.traced if used)
         for value, owner in zip(self.primal.graph.inputs, owners, strict=True):
             value.name = owner.name if len(owner.traced) == 1 else None
-        self._equations = {
-            op.origin: op.equation for op in all_operations(self.primal.graph) if op.origin
-        }
+        self._equations = equations_of(self.primal.graph)
 
     def _recover(self, inner: Function, transforms: list[Transform]) -> None:
         """Take the primal only if transforming it again gives the very program that was given."""
@@ -84,7 +82,7 @@ class RepairTarget:
         ]
 
     def runnable(self, graph: Graph) -> Callable[..., list[Any]]:
-        return Runner(equations=self._equations).function(graph)
+        return Runner(equations_of(graph) | self._equations).function(graph)
 
     def rebuilt(self, graph: Graph) -> Graph:
         """The whole function, with another graph for its primal."""

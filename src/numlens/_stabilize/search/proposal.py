@@ -1,7 +1,7 @@
 """A change to the program that might remove one fault. The driver keeps it if it does."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from numlens._explain.faults import Repair
@@ -23,25 +23,30 @@ class Patch:
     """A repair as formulas in ``graph``, which are in running order and belong together.
 
     ``names`` are for variables that hold their parts. The patch is written in the function that
-    made ``anchor`` or, by default, the first root.
+    made ``anchor`` or, by default, the first root. The results of the ``altered`` operations
+    become other numbers, which are right only for the users that are given with each.
     """
 
     graph: Graph
     replacements: Sequence[Replacement]
     names: Mapping[Expr, str]
     anchor: Operation | None = None
+    altered: Mapping[Operation, Sequence[Operation]] = field(default_factory=dict)
 
 
 class LoopPatch(NamedTuple):
     """A repair in which ``loop`` holds its only carry in another form.
 
     That is its logarithm, or the carry divided by its ``size``: its own magnitude, or the largest
-    in its row or in the whole array. With ``stacks_carry``, what the loop stacks depends on it.
+    in its row or in the whole array. ``scaled_rank`` is that of a step's output, if that is divided
+    too and is needed. ``undone_by`` is the logarithm or the quotient that takes the loop's result.
     """
 
     loop: Operation
     size: Literal["element", "row", "whole"] | None
-    stacks_carry: bool
+    undone_by: Operation
+    stacks_carry: bool  # Whether what the loop stacks depends on the carry, needed or not.
+    scaled_rank: int | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class Proposal:
     One that ``needs_slope_check`` chose a slope at a singular point, which must be right for the
     whole function too. If that cannot be checked, it is used only if it ``is_plainly_right``. Only
     a single rewritten formula has an ``error_curve``. One that ``prepares`` mends nothing by
-    itself, but lets the rules do so.
+    itself, but lets the rules do so. Beside one that ``is_only_cure``, any other mends only a part.
     """
 
     repair: Repair
@@ -61,3 +66,4 @@ class Proposal:
     error_curve: Callable[[], ErrorCurve] | None = None
     is_plainly_right: bool = True
     prepares: bool = False
+    is_only_cure: bool = False

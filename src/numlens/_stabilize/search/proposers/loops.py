@@ -13,10 +13,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from numlens._decompile.execute import Operand, Runner
+from numlens._decompile.execute import Operand, Runner, equations_of
 from numlens._explain.faults import RANGE_FAULTS
 from numlens._explain.shadow.frames import ShadowFrame
-from numlens._ir import Graph, Scan, all_operations, control_of
+from numlens._ir import Graph, Operation, Scan, control_of
 from numlens._ir.rewrite import dependents
 from numlens._jax.trace.live import read_function
 from numlens._stabilize.algebra.expression import call, is_not_negative, leaves, substitute
@@ -43,6 +43,7 @@ class _Plan(NamedTuple):
     scan: Scan
     parent: Graph
     carries: list[int]
+    undone_by: Operation
     axes: tuple[int, ...] | None = None
     outputs: Sequence[int] = ()
 
@@ -82,10 +83,10 @@ def _plan(located: LocatedFault, suspect: SuspectOperation) -> _Plan | None:
     shapes = {carried[n][1].type.shape for n in carries}
     if len(shapes) != 1 or any(carried[n][1].type.family != "float" for n in carries):
         return None
-    later = list(dependents(parent.operations, [value for value, _ in carried + used]))
-    if all(operation.primitive not in _UNDOING for operation in later):
+    later = dependents(parent.operations, [value for value, _ in carried + used])
+    if (undone_by := next((each for each in later if each.primitive in _UNDOING), None)) is None:
         return None
-    [shape], plan = shapes, _Plan(scan, parent.graph, carries)
+    [shape], plan = shapes, _Plan(scan, parent.graph, carries, undone_by)
     # There are as many scales as the step keeps apart, but only one for what is summed at once.
     sums = (each for each in parent.users[carried[carries[0]][0]] if each.primitive == "reduce_sum")
     apart = min((min(each.params["axes"], default=len(shape)) for each in sums), default=len(shape))
@@ -168,8 +169,7 @@ def _in_logarithms(plan: _Plan, *args: Array) -> list[Operand]:
 
 def _step(scan: Scan, args: list[Operand]) -> tuple[list[Operand], list[Operand]]:
     """The carries and the outputs of one step, whose operations keep the user's lines."""
-    runner = Runner({op.origin: op.equation for op in all_operations(scan.body) if op.origin})
-    return scan.split_results(runner.run(scan.body, args))
+    return scan.split_results(Runner(equations_of(scan.body)).run(scan.body, args))
 
 
 def _patch(plan: _Plan) -> LoopPatch | None:
@@ -179,9 +179,16 @@ def _patch(plan: _Plan) -> LoopPatch | None:
     if len(floats) > 1:
         return None
     scaled = LiveGraph(scan.body).following(scan.body_carries[n] for n in plan.carries)
-    stacks_carry = not scaled.isdisjoint(scan.split_results(scan.body.outputs)[1])
+    stacked = scan.split_results(scan.body.outputs)[1]
+    stacks_carry = not scaled.isdisjoint(stacked)
+    patch = LoopPatch(scan.operation, None, plan.undone_by, stacks_carry)
+    if axes is None:
+        return patch
+    is_whole = len(axes) == len(floats[0].type.shape)
+    if is_whole and len(plan.outputs) == 1:
+        patch = patch._replace(scaled_rank=len(stacked[plan.outputs[0]].type.shape))
     if not axes:
-        return LoopPatch(scan.operation, None if axes is None else "element", stacks_carry)
-    if len(axes) == len(floats[0].type.shape):
-        return LoopPatch(scan.operation, "whole", stacks_carry)
-    return LoopPatch(scan.operation, "row", stacks_carry) if len(axes) == 1 else None
+        return patch._replace(size="element")
+    return (
+        patch._replace(size="whole" if is_whole else "row") if is_whole or len(axes) == 1 else None
+    )

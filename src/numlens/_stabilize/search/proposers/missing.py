@@ -6,7 +6,7 @@ so they must stay. Then each operand that meets one is cut off from the gradient
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -39,7 +39,7 @@ _CUT_OFF = "where data is missing, what is combined with it gets no gradient"
 _SUMS = ("add", "sub", "neg", "reduce_sum", "select_n")
 
 
-class _Use(NamedTuple):
+class _FirstUse(NamedTuple):
     """An operation in which ``data`` first meets another variable."""
 
     operation: Operation
@@ -52,9 +52,9 @@ def guarded_data(located: LocatedFault) -> Iterator[Proposal]:
         return
     for suspect in located.executed()[:1]:
         data = _MissingData(located, suspect)
-        for mask in data.masks if data.uses else ():
+        for place, mask in {site(each.origin): each for each in data.masks[::-1]}.items():
             located.budget.check()
-            if filled := data.filled(mask):
+            if filled := data.filled([each for each in data.masks if site(each.origin) == place]):
                 # Multiplied by zero, a NaN has spoilt the value too.
                 yield data.proposal(mask, filled, _FILLED, convention=mask.primitive == "mul")
         if located.cause.kind == FaultKind.MASKED_BRANCH and data.masks and (cut := data.cut_off()):
@@ -74,7 +74,7 @@ class _MissingData:
             if operation.outputs and operation.type.family == "float"
             if any(map(self._has_nan, operation.inputs))
         ]
-        self.uses = list(self._first_uses())
+        self._uses = list(self._first_uses())
         self.masks = [each for each in self._spoilt if self._mask_of(each) is not None]
         self._lifting = self._lifted_masks()
 
@@ -83,55 +83,75 @@ class _MissingData:
     ) -> Proposal:
         located, graph = self._located, self._live.graph
         # A condition that several formulas use gets a variable.
-        uses = Counter(each.expr.args[0] for each in replacements)
+        once: dict[Hashable, Replacement] = {}  # A line that ran several times is written once.
+        for each in replacements:
+            places = tuple(atom is each.operand for atom in each.root.inputs)
+            once.setdefault((site(each.root.origin), places), each)
+        uses = Counter(each.expr.args[0] for each in once.values())
         names = {test: "missing" if test.op == "ne" else "kept" for test in uses if uses[test] > 1}
         apply = partial(splice_patch, located.program, Patch(graph, replacements, {}), {})
-        once = {(site(each.root.origin), each.operand): each for each in replacements}
         patch = Patch(graph, list(once.values()), names, mask)
         if convention:
             reason = f"by convention, {reason}"
         repair = replace(located.repair("missing-data", reason), convention=convention)
         return Proposal(repair, apply, patch=patch)
 
-    def filled(self, mask: Operation) -> list[Replacement]:
-        """The data, set to 0 by this mask at each use. Nothing if that would change a result."""
-        kept = self._kept_by(mask)
-        first = self._live.operations.index(self.uses[0].operation)
-        later = {value for each in self._live.operations[first:] for value in each.outputs}
-        if not later.isdisjoint(leaf.atom for leaf in leaves(kept)):
-            return []
-        found = []
-        for operation, data in self.uses:
-            value = self._lifting.of(data)
-            forms = (where(each, value, 0) for each in _alignments(kept, value))
-            if (form := next((x for x in forms if not np.isnan(self._run(x)).any()), None)) is None:
-                return []
-            found.append(Replacement(operation, form, data))
-        return found if self._are_discarded(found) else []
+    def filled(self, masks: list[Operation]) -> list[Replacement]:
+        """The data, set to 0 at each use by the first of the masks that follows it.
+
+        There are none if that would change a result.
+        """
+        found = [self._filled(use, masks) for use in self._uses]
+        filled = list(filter(None, found))
+        return filled if filled and all(found) and self._are_discarded(filled) else []
+
+    def _filled(self, use: _FirstUse, masks: list[Operation]) -> Replacement | None:
+        reached = self._live.following(use.operation.outputs)
+        if (mask := next((each for each in masks if each.outputs[0] in reached), None)) is None:
+            return None
+        kept, later = self._kept_by(mask), self._operations[self._operations.index(use.operation) :]
+        if any(self._live.producers.get(leaf.atom) in later for leaf in leaves(kept)):
+            return None
+        data = self._lifting.of(use.data)
+        forms = (where(each, data, 0) for each in _alignments(kept, data))
+        form = next((each for each in forms if not np.isnan(self._run(each)).any()), None)
+        return None if form is None else Replacement(use.operation, form, use.data)
 
     def cut_off(self) -> list[Replacement]:
         """Each differentiated operand that would get a slope of NaN, replaced by 1 there."""
-        data = self._lifting.of(self.uses[0].data) if self.uses else None
-        found, spoils = [], set[Atom]()
-        for operation in reversed(self._spoilt):
-            [result, *_] = operation.outputs
-            is_spoilt = result in spoils and operation.primitive != "select_n"
-            is_sum = operation.primitive in _SUMS or is_layout(operation)
-            bad = list(filter(self._has_nan, operation.inputs))
-            is_scaled = operation.primitive in ("mul", "div") and bad == operation.inputs[:1]
-            is_scaled |= operation.primitive == "mul" and len(bad) == 1
-            spoils.update(bad if is_spoilt or not (is_sum or is_scaled) else ())
-            for operand in set(operation.inputs).difference(bad) & self._active:
-                if is_sum and not is_spoilt:
-                    continue
-                if data is None or not is_elementwise(operation):
-                    return []
-                missing = node("ne", data, data)
-                if not np.array_equal(self._run(missing).ravel(), self._nans(result).ravel()):
+        found = []
+        for operation in self._leaking():
+            sound = (x for x in dict.fromkeys(operation.inputs) if not self._has_nan(x))
+            for operand in filter(self._active.__contains__, sound):
+                if (missing := self._missing_at(operation)) is None:
                     return []
                 safe = where(missing, 1, self._lifting.of(operand))
                 found.append(Replacement(operation, safe, operand))
+        return found
+
+    def _leaking(self) -> list[Operation]:
+        """The operations whose other operands get a slope of NaN, from them or from a later one."""
+        found, spoilt = [], set[Atom]()  # The values that get such a slope.
+        for operation in reversed(self._spoilt):
+            name, bad = operation.primitive, list(filter(self._has_nan, operation.inputs))
+            receives = operation.outputs[0] in spoilt and name != "select_n"
+            is_sum = name in _SUMS or is_layout(operation)
+            is_scaled = (
+                name == "mul" and len(bad) == 1 or name == "div" and bad == operation.inputs[:1]
+            )
+            spoilt.update(bad if receives or not (is_sum or is_scaled) else ())
+            found += [operation] if receives or not is_sum else []
         return found[::-1]
+
+    def _missing_at(self, operation: Operation) -> Expr | None:
+        """A test of the data that holds just where an elementwise operation gives NaN."""
+        result = operation.outputs[0]
+        for use in self._uses if is_elementwise(operation) else ():
+            data = self._lifting.of(use.data)
+            is_source = result in self._live.following(use.operation.outputs)
+            if is_source and np.array_equal(self._nans(use.data), self._nans(result)):
+                return node("ne", data, data)
+        return None
 
     def _nans(self, atom: Atom) -> np.ndarray:
         return np.asarray(np.isnan(self._frame.views(atom)[0]))
@@ -145,7 +165,7 @@ class _MissingData:
         }
         return np.asarray(SampledRun(expr, actual, True).result[0], np.float64)
 
-    def _first_uses(self) -> Iterator[_Use]:
+    def _first_uses(self) -> Iterator[_FirstUse]:
         """Moves, casts and arithmetic with constants come before: their result is data still."""
         made = self._live.producers
         data = {
@@ -158,7 +178,7 @@ class _MissingData:
                 data.update(operation.outputs)
             else:
                 own = dict.fromkeys(x for x in floats if x in data and self._has_nan(x))
-                yield from (_Use(operation, x) for x in own)
+                yield from (_FirstUse(operation, x) for x in own)
 
     def _mask_of(self, operation: Operation) -> Atom | None:
         """The operand that discards NaNs here: a condition, or a factor that is zero at each."""

@@ -7,6 +7,7 @@ arithmetic on the vectors stays as it is written.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from functools import reduce
 from math import ceil, inf, log10
@@ -33,6 +34,7 @@ from numlens._stabilize.algebra.expression import (
     where,
 )
 from numlens._stabilize.algebra.polynomial import Polynomial, TooLarge, product, quotient
+from numlens._stabilize.algebra.sampled import SampledRun
 from numlens._stabilize.algebra.series import Expansion, NoSeries, Series, horner
 from numlens._stabilize.search.homogeneity import random_factors, scaled_values
 from numlens._stabilize.search.lifting import is_elementwise, is_layout, operator_of
@@ -47,10 +49,11 @@ _NAMES = {"sin": "sine", "cos": "cosine"}
 
 
 class _Smoothing(NamedTuple):
-    """The change for one length, and the values of the graph that hold its parts."""
+    """The change for one length, the values that hold its parts, and the error of its series."""
 
     patch: Patch
     values: dict[Expr, Atom]
+    error: float
 
 
 def radial_series(located: LocatedFault) -> Iterator[Proposal]:
@@ -73,15 +76,16 @@ def radial_series(located: LocatedFault) -> Iterator[Proposal]:
         return
 
     def apply() -> None:
-        for patch, values in found:
-            splice_patch(located.program, patch, values)
+        for each in found:
+            splice_patch(located.program, each.patch, each.values)
 
     first_patch = found[0].patch
     # A line that was run twice on one vector is still written once.
     once = {site(each.root.origin): each for each in first_patch.replacements[::-1]}
     replacements = [each for each in first_patch.replacements if each in once.values()]
-    patch = Patch(first_patch.graph, replacements, first_patch.names)
-    yield Proposal(located.repair("series", _REASON), apply, True, patch)
+    patch = replace(first_patch, replacements=replacements)
+    repair = replace(located.repair("series", _REASON), error_after=max(x.error for x in found))
+    yield Proposal(repair, apply, patch=patch, is_only_cure=True)
 
 
 def _vanishing_length(located: LocatedFault) -> Operation | None:
@@ -153,8 +157,12 @@ class _LengthFunctions:
             return None
         lowest = {each: next(iter(s.terms)) for each, s in series.items()}
         for powers in (lowest, {each: min(power, power % 1) for each, power in lowest.items()}):
-            if self._cancel(powers, frame):
-                return _Smoothing(self._patch(series, powers, near, bound), self._lifting.values)
+            if (altered := self._altered(powers, frame)) is None:
+                continue
+            patch = replace(self._patch(series, powers, near, bound), altered=altered)
+            error = max(self._error(each, powers, bound) for each in patch.replacements)
+            is_right = error <= precision_of(self._roots[0].type.dtype).tolerance
+            return _Smoothing(patch, self._lifting.values, error) if is_right else None
         return None
 
     def _reshaped(self, root: Operation) -> list[Operation]:
@@ -199,7 +207,7 @@ class _LengthFunctions:
     def _is_only_squared(self) -> bool:
         """Then the root can simply go, which the rules find."""
         users = [user for each in self._lengths for user in self._live.users[each.outputs[0]]]
-        return all(user.primitive == "square" or user.params.get("y", 1) % 2 == 0 for user in users)
+        return all(map(_is_even_power, users))
 
     def _is_sum_of_squares(self) -> bool:
         root = self._roots[0]
@@ -207,14 +215,32 @@ class _LengthFunctions:
         squared = self._live.lifting(behind).of(root.inputs[0])
         return is_not_negative(squared)
 
-    def _cancel(self, powers: dict[Operation, Fraction], frame: ShadowFrame) -> bool:
-        """Whether the results stay the same when each function loses that power of the square."""
+    def _altered(
+        self, powers: dict[Operation, Fraction], frame: ShadowFrame
+    ) -> dict[Operation, list[Operation]] | None:
+        """What changes when each function loses that power of the square. None if a result does."""
         factor = random_factors(self._length.shape)
         factors: dict[Atom, np.ndarray] = {
             each.outputs[0]: factor ** float(p) for each, p in powers.items() if p
         }
         scaled = scaled_values(self._live, frame, factors, self._operations)
-        return scaled is not None and not any(map(self._live.is_end, scaled))
+        if scaled is None or any(map(self._live.is_end, scaled)):
+            return None
+        values = (*scaled, *(each.outputs[0] for each in (*self._lengths, *self._operations)))
+        kept = {each.outputs[0] for each, power in powers.items() if not power}
+        return {self._live.producers[x]: self._live.users[x] for x in values if x not in kept}
+
+    def _error(self, new: Replacement, powers: dict[Operation, Fraction], bound: Fraction) -> float:
+        """The relative error of a series where it is largest: just below the bound, in float64."""
+        old, square = self._lifting.of(new.root.outputs[0]), float(bound) * thresholds.BELOW_BOUND
+        if new.root not in powers:
+            return 0
+        [given] = leaves(self._squared)
+        parts = walk(old, new.expr)
+        columns = {x: np.full(1, square if x is given else 1.0) for x in parts if x.op == "leaf"}
+        columns = {x: np.broadcast_to(column, (1, *x.shape)) for x, column in columns.items()}
+        want, got = (SampledRun(expr, columns, True).result for expr in (old, new.expr))
+        return float(np.max(np.abs(got * square ** float(powers[new.root]) / want - 1)))
 
     def _patch(
         self,
@@ -257,6 +283,11 @@ class _LengthFunctions:
                     args[0] = where(near, row.safe_operand, args[0])
                 done[part] = part.on(*args)
         return done[expr]
+
+
+def _is_even_power(operation: Operation) -> bool:
+    is_square = operation.primitive == "mul" and operation.inputs[0] is operation.inputs[1]
+    return is_square or operation.primitive == "square" or operation.params.get("y", 1) % 2 == 0
 
 
 def _is_even_or_odd(series: Series) -> bool:

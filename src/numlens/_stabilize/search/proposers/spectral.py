@@ -23,6 +23,7 @@ from numlens._stabilize.algebra.expression import ONE, Expr, leaves
 from numlens._stabilize.algebra.numeric import evaluate
 from numlens._stabilize.search.inlined import InlinedProgram
 from numlens._stabilize.search.lifting import Lifting, is_elementwise
+from numlens._stabilize.search.live import LiveGraph
 from numlens._stabilize.search.locate import LocatedFault
 from numlens._stabilize.search.proposal import Proposal
 from numlens._stabilize.search.proposers.matrix_derivatives import (
@@ -83,6 +84,7 @@ def _functions_after(
         return
     values = outputs[decomposition.primitive == "eigh"]
     runs = [_run(graph, decomposition, frame, each) for each in _random_matrices(decomposition)]
+    later = LiveGraph(graph).following(outputs)
     products = list(zip(*(_products(decomposition, known) for known in runs), strict=True))
     tolerance = thresholds.MATRIX_ROUNDINGS * precision_of(matrix.type.dtype).eps
 
@@ -94,10 +96,12 @@ def _functions_after(
     def matches(root: Operation, before: list[Operation]) -> Iterator[_MatrixFunction]:
         for expr, parts in _functions_of(values, before):
             args = [leaf.atom for leaf in parts[1:]]
-            if any(atom in runs[0] or atom.type.shape or not atom.type.inexact for atom in args):
+            if any(
+                x in later or x not in runs[0] or x.type.shape or not x.type.inexact for x in args
+            ):
                 continue
             f = partial(_evaluated, expr, parts)
-            diagonals = [f(run[values], *(frame.pair(x).actual for x in args)) for run in runs]
+            diagonals = [f(run[values], *(run[atom] for atom in args)) for run in runs]
             for each in products:
                 if all(map(partial(equals, root), each, diagonals, runs)):
                     types = [atom.type for atom in (matrix, *args)]
@@ -106,7 +110,7 @@ def _functions_after(
                     )
 
     for place, root in enumerate(graph.operations):
-        is_product = root.primitive == "dot_general" and root.outputs[0] in runs[0]
+        is_product = root.primitive == "dot_general" and root.outputs[0] in later & runs[0].keys()
         if is_product and root.type.dtype == matrix.type.dtype:
             yield from filter(None, [next(matches(root, graph.operations[:place]), None)])
 
@@ -150,15 +154,26 @@ def _random_matrices(decomposition: Operation) -> list[np.ndarray]:
 
 
 def _run(graph: Graph, decomposition: Operation, frame: ShadowFrame, given: np.ndarray) -> _Known:
-    """All that depends on a decomposition, if that is given another matrix."""
-    [matrix] = decomposition.inputs
-    later = dependents(graph.operations, decomposition.outputs, lambda op: not op.effectful)
-    after = [decomposition, *later]
-    made: dict[Atom, None] = {value: None for operation in after for value in operation.outputs}
-    used = dict.fromkeys(atom for operation in after for atom in operation.inputs)
-    inputs = [atom for atom in used if isinstance(atom, Value) and atom not in made]
-    args = [given.astype(x.type.dtype) if x is matrix else frame.pair(x).actual for x in inputs]
-    return dict(zip(made, Runner().run(Graph(inputs, after, list(made)), args), strict=True))
+    """All that depends on a decomposition, and all that that uses, for another matrix.
+
+    Other variables get random values too, since a factor of 1 in this run is none in the next.
+    """
+    [matrix], random = decomposition.inputs, np.random.default_rng(0)
+    varying = LiveGraph(graph).following(graph.inputs)
+    known: _Known = {matrix: given.astype(matrix.type.dtype)}
+    reached: set[Atom] = set()
+    for operation in (decomposition, *dependents(graph.operations, decomposition.outputs)):
+        others = [atom for atom in operation.inputs if atom not in known]
+        can_run = all(x.type.family == "float" or x not in varying for x in others)
+        if can_run and reached.isdisjoint(others) and not operation.effectful:
+            for atom in others:
+                actual = frame.pair(atom).actual
+                drawn = np.asarray(random.uniform(0.5, 0.9, actual.shape), actual.dtype)
+                known[atom] = drawn if atom in varying else actual
+            results = Runner().operation(operation, [known[atom] for atom in operation.inputs])
+            known.update(zip(operation.outputs, results, strict=True))
+        reached.update(operation.outputs)
+    return known
 
 
 def _functions_of(values: Value, operations: list[Operation]) -> Iterator[tuple[Expr, list[Expr]]]:
