@@ -37,6 +37,7 @@ from numlens._ir.rewrite import (
 from numlens._stabilize.search.lifting import is_determinant, is_elementwise
 
 _OPENED = ("jit", "closed_call", "remat2")
+_OPENED_RULES = ("logit", "_logsumexp_impl")  # Beside those of softmax.
 
 
 @dataclass
@@ -193,12 +194,12 @@ def differentiates(graph: Graph) -> bool:
 
 
 def _is_opened(operation: Operation) -> bool:
-    """Whether it is a call whose body may be rewritten. Only two of JAX's custom rules may go."""
+    """Whether it is a call whose body may be rewritten. Only a few of JAX's custom rules may go."""
     if operation.effectful or is_determinant(operation):
         return False
     if operation.primitive == "custom_jvp_call":
         body = Call(operation).body
-        return body.library and ("softmax" in (body.name or "") or body.name == "logit")
+        return body.library and ("softmax" in (body.name or "") or body.name in _OPENED_RULES)
     return operation.primitive in _OPENED
 
 

@@ -93,6 +93,7 @@ def _plan(located: LocatedFault, suspect: SuspectOperation) -> _Plan | None:
     for kept in reversed(range(apart + 1)):
         factors = shape[:kept] + (1,) * (len(shape) - kept) if kept else ()
         if (outputs := _scaled_outputs(scan, live, suspect.frame, carries, factors)) is not None:
+            outputs = [n for n in outputs if stacked[n] in used]
             return plan._replace(axes=tuple(range(kept, len(shape))), outputs=outputs)
     return plan if len(carries) == 1 and _stays_positive(scan, live, parent, carries[0]) else None
 
