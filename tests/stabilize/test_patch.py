@@ -159,6 +159,33 @@ PATCHES = {
         +    return jnp.where(mask, x, 0.0).sum() / jnp.where(count == 0, 1.0, count)
         """,
     ),
+    "a masked diagonal is guarded where it begins": (
+        "[0.0,1.0,2.5] --grad",
+        """\
+         def f(x):
+        -    r = jnp.sqrt((x[:, None] - x) ** 2)
+        +    r = jnp.sqrt(jnp.where(1 - jnp.eye(len(x)) == 0, 1.0, (x[:, None] - x) ** 2))
+             return jnp.sum((r**-12 - r**-6) * (1 - jnp.eye(len(x))))
+        """,
+    ),
+    "the mask of triu": (
+        "[0.0,1.0,2.5] --grad",
+        """\
+         def f(x):
+             squared = (x[:, None] - x) ** 2
+        -    inverse = 1 / squared
+        +    inverse = 1 / jnp.where(~jnp.triu(jnp.ones_like(squared, bool), 1), 1.0, squared)
+             return jnp.triu(inverse * (inverse - 1), 1).sum()
+        """,
+    ),
+    "a negative binomial coefficient": (
+        "3.0 3e7",
+        """\
+         def f(r, k):
+        -    return jax.lax.lgamma(k + r) - jax.lax.lgamma(r) - jax.lax.lgamma(k + 1)
+        +    return -jnp.log(k + r) - jax.scipy.special.betaln(r, k + 1)
+        """,
+    ),
     "two faults": (
         "100.0 1e-9",
         """\

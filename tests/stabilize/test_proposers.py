@@ -276,6 +276,18 @@ def test_a_matrix_function_keeps_its_scalar():
     assert_close(program(jnp.eye(2), 2.0), np.exp(2) * (1 - np.eye(2)))
 
 
+def test_a_label_of_zero_passes_no_slope_to_its_probability():
+    def cross_entropy(p, y):
+        return -jnp.sum(y * jnp.log(p))
+
+    certain = np.float32([0, 1])
+    assert_close(
+        numlens.stabilize(jax.grad(cross_entropy))(certain, certain)(certain, certain), [0, -1]
+    )
+    with pytest.raises(numlens.NoStableForm):  # The slope by that label is infinite.
+        numlens.stabilize(jax.grad(cross_entropy, 1))(certain, certain)
+
+
 def test_a_weight_of_zero_keeps_its_slope(repaired):
     source = "def f(w, logs):\n    return jax.nn.logsumexp(jnp.log(w) + logs)\n"
     weights, logs = np.float32([0, 0.3, 0.7]), normal(3)

@@ -71,7 +71,13 @@ EXAMPLES = {
         (lambda u: log(jnp.sinh(u)), 45.0),
         (lambda u: log(jnp.expm1(u)), 0.4),
     ],
+    special.log_of_tanh_slope: [(lambda u: log(1 - jnp.tanh(u) ** 2), -0.4)],
+    special.log_binomial: [
+        (lambda r, k: gammaln(k + r) - gammaln(r) - gammaln(k + 1), 4.5, 0.7),
+        (lambda n, k: gammaln(k) + gammaln(n) - gammaln(n + k + 1), 4.5, 0.7),
+    ],
     special.normal_tail: [
+        (lambda a, b: log(ndtr(b) - ndtr(a)), 0.4, 1.5),
         (lambda z: log(ndtr(z)), -1.4),
         (lambda z: log(0.5 * (1 + erf(z / 3))), 0.4),
         (lambda z: log(erfc(z)), 0.4),
@@ -128,6 +134,7 @@ EXAMPLES = {
 AT_ZERO = (masks.zero_factor, masks.empty_mean, masks.vanishing_pole)  # They need a zero to apply.
 CHECKED_OTHERWISE = {
     scaling.accumulate_wider: {"rtol": 1e-7},  # Its constants are rounded to float32.
+    special.log_binomial: {"system": WIDE},
     special.log_beta: {"system": WIDE},  # mpmath cannot run all that JAX's betaln is made of.
 }
 KINDS = {
@@ -192,6 +199,7 @@ def context_for(rule, expr, point):
         whole=expr,
         failing=lambda part: np.asarray(evaluate(part, point)) * (rule not in AT_ZERO),
         goes_wrong=lambda part: True,
+        is_fixed=lambda part: False,
         agree=agree,
     )
 

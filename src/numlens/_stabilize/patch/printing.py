@@ -217,6 +217,8 @@ class Printer:
             return mean
         if op == "mul" and args[0] is args[1]:
             return _power(self._print(args[0]), Text("2"))
+        if triangle := self._formula.triangle(expr):
+            return self._triangle(expr, *triangle)
         if op == "ne" and args[0] is args[1]:
             return self._call("numpy.isnan", self._print(args[0]).source)
         if op in _INFIX:
@@ -363,6 +365,19 @@ class Printer:
         start = source.index("(") if isinstance(node, ast.Call) else 0
         new = self._print(array).within(needed_within(node, operand))
         return Text(source[:start] + source[start:].replace(old, new, 1))
+
+    def _triangle(self, mask: Expr, call: ast.Call, keeps: bool) -> Text:
+        """The mask that a call of ``triu`` or ``tril`` applies, as that call on booleans."""
+        like = (
+            x for x in self._parts if x.shape == mask.shape and is_float(x) and self._written(x)
+        )
+        options = (*call.args[1:], *call.keywords)
+        if (array := next(like, None)) is None or not all(map(self._means_the_same, options)):
+            raise Unprintable
+        self._uses[array] += 1
+        ones = self._call("numpy.ones_like", self._print(array).source, "bool")
+        source = self._file.one_line(call, {call.args[0]: ones.source})
+        return Text(source) if keeps else Text(f"~{source}", _UNARY)
 
     def _axis(self, expr: Expr) -> Reduction:
         """As the source has it for the same axes, or for the same ones of another array."""

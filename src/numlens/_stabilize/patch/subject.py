@@ -44,7 +44,7 @@ def written(proposal: Proposal, files: Files, must_be_tried: bool) -> SourceFile
         result = patched(proposal.patch, files)
     except OutOfReach as error:
         return Unwritten(proposal.repair, error.other)
-    verdict = trial.agrees(result)
+    verdict = trial.agrees(result, signed=not proposal.assumes_positive)
     passes = not must_be_tried if verdict is None else verdict
     return result.file if passes else Unwritten(proposal.repair)
 
@@ -76,6 +76,7 @@ class SourceSubject:
         self.changes = Changes()
         self.unwritten: list[Unwritten] = []
         self._first, self._fault_finder = target, fault_finder
+        self._takes_signs = True  # Whether the patches so far are right for negative inputs too.
         self._use(target)
 
     def _use(self, target: RepairTarget) -> None:
@@ -101,10 +102,12 @@ class SourceSubject:
             self.unwritten.append(result)
             return None
         changes.changed[result.path] = result
+        signed = self._takes_signs and not proposal.assumes_positive
         with suppress(NumlensError):
             with loading.running(changes.pairs()), overlay.shown(changes.versions()):
                 self._use(RepairTarget(self._first.call))
-            if self._agrees_at_ordinary_inputs():
+            if self._agrees_at_ordinary_inputs(signed):
+                self._takes_signs = signed
                 return undo
         undo()
         self.unwritten.append(Unwritten(proposal.repair))
@@ -116,13 +119,13 @@ class SourceSubject:
         repaired = self.target.runnable(self.target.primal.graph)
         return slope_error(self._first.primal.graph, repaired, inputs, self.active)
 
-    def _agrees_at_ordinary_inputs(self) -> bool:
+    def _agrees_at_ordinary_inputs(self, signed: bool) -> bool:
         """Whether the patched function gives what the original should, in the same types."""
         first = self._first.whole.graph
         sides = [[x.type.dtype_shape for x in (*g.inputs, *g.outputs)] for g in (first, self.whole)]
         if sides[0] != sides[1]:
             return False
-        for leaves in self._ordinary_inputs():
+        for leaves in list(self._ordinary_inputs())[: 1 + signed]:
             old, new = self._fault_finder.diagnose(first, leaves), self.diagnose(leaves)
             for right, result in zip(old.symptoms.results, new.symptoms.results, strict=True):
                 was_right = np.isfinite(right.got) & np.isfinite(right.want) & ~right.inaccurate

@@ -17,7 +17,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from numlens._stabilize import thresholds
-from numlens._stabilize.algebra.expression import Expr, Shape, is_float, is_not_negative, walk
+from numlens._stabilize.algebra.expression import (
+    Expr,
+    Shape,
+    is_float,
+    is_not_negative,
+    walk,
+)
 from numlens._stabilize.algebra.numeric import evaluate
 from numlens._stabilize.patch.files import Node, SourceFile, operands_of
 from numlens._stabilize.patch.writing import PatchedFile
@@ -28,16 +34,19 @@ _LEAST = 0.1  # Of a positive input. Nearer to zero, a series may take over.
 _OTHER_SIZES = (3, 5, 7, 11, 13, 17, 19, 23)
 
 
-def agrees(patched: PatchedFile) -> bool | None:
-    """Whether both give the same values and gradients. None if the old text cannot run alone."""
-    verdicts = [_agrees(_Trial(patched, place)) for place in range(len(patched.changes))]
+def agrees(patched: PatchedFile, signed: bool) -> bool | None:
+    """Whether both give the same values and gradients. None if the old text cannot run alone.
+
+    Unless ``signed``, all inputs are positive.
+    """
+    verdicts = [_agrees(_Trial(patched, place), signed) for place in range(len(patched.changes))]
     return False if False in verdicts else None if None in verdicts else True
 
 
-def _agrees(trial: "_Trial") -> bool | None:
+def _agrees(trial: "_Trial", signed: bool) -> bool | None:
     with jax.enable_x64(True):
         for shapes in trial.shapes():
-            samples = list(trial.samples(shapes))
+            samples = list(trial.samples(shapes))[: 1 + signed]
             try:
                 jax.eval_shape(trial.old, samples[0])
             except Exception:  # noqa: BLE001 - the user's expression may raise anything
@@ -139,7 +148,11 @@ def _inputs_of(patched: PatchedFile) -> list[Expr]:
 
     def is_input(part: Expr) -> bool:
         is_opaque = part in kept and not all(map(is_array_call, nodes.get(part, ())))
-        return part in nodes and part.op != "number" and (part in given or is_opaque)
+        # A mask from ``eye`` is made of nothing that the source names.
+        is_constant = part in kept and all(
+            x.op == "number" or x not in nodes for x in walk(part)[:-1]
+        )
+        return part in nodes and part.op != "number" and (part in given or is_opaque or is_constant)
 
     old = (change.part.old for change in patched.changes)
     return list(filter(is_input, walk(*old, *new, stop=is_input)))

@@ -1,7 +1,6 @@
 """The edits that put rewritten formulas into the user's source."""
 
 import ast
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from numlens._stabilize.algebra.expression import (
     LINEAR,
     Expr,
     is_float_cast,
+    substitute,
     substitutions,
     walk,
 )
@@ -24,7 +24,7 @@ from numlens._stabilize.search.proposal import Patch, Replacement
 _LAYOUTS = [Layout(longest, whole) for whole in (False, True) for longest in (80, 64, 48, 32, 24)]
 
 
-_SELECTING = ("where", "max", "min")
+_SELECTING = ("where", "max", "min", "mul")  # A product selects if a factor is a mask.
 
 
 class ChangedPart(NamedTuple):
@@ -157,7 +157,7 @@ def _places(
     if there is one, since what is not selected may change.
     """
     root, new, operand = replacement
-    file, own = formula.file, formula.node_of(root)
+    own = formula.node_of(root)
     old = formula.lifting.of(operand or root.outputs[0])
     if operand is not None:
         given = (x for x in formula.nodes.get(old, ()) if own and x in operands_of(own))
@@ -167,23 +167,33 @@ def _places(
         return
     compared, is_selected = ChangedPart(old, new, own), False
     yield compared, compared
-    uses = Counter(arg for part in walk(old) for arg in part.args)
     # An operator that reads as before has changed too, if it now computes in another dtype.
-    widens = any(map(is_float_cast, new_parts(old, new)))
-    while not widens and (old.op, old.param, len(old.args)) == (new.op, new.param, len(new.args)):
-        changed = [pair for pair in zip(old.args, new.args, strict=True) if pair[0] is not pair[1]]
-        if len(changed) != 1 or uses[changed[0][0]] != 1 or changed[0][0].op == "leaf":
-            return
-        is_selected |= old.op in _SELECTING
-        old, new = changed[0]
-        nodes = formula.nodes.get(old, [])
-        variables = [node for node in nodes if isinstance(node, ast.Name)]
-        if any(file.uses(name.id, file.scope(name)) > 1 for name in variables):
-            return  # Others read the variable, and must get what they did.
-        if expressions := [node for node in nodes if not isinstance(node, ast.Name)]:
-            place = ChangedPart(old, new, expressions[0])
+    if any(map(is_float_cast, new_parts(old, new))):
+        return
+    is_guarded = any(part.op == "where" for part in new_parts(old, new))
+    pending = {old: new}  # The parts that have changed, at some depth.
+    while _have_same_operator(outer := max(pending, key=lambda part: part.height), pending[outer]):
+        pairs = zip(outer.args, pending.pop(outer).args, strict=True)
+        is_selected |= is_guarded and outer.op in _SELECTING
+        for before, after in (pair for pair in pairs if pair[0] is not pair[1]):
+            if pending.setdefault(before, after) is not after or before.op == "leaf":
+                return
+            if not formula.is_read_only_here(before):
+                return  # Others read the variable, and must get what they did.
+        nodes = [x for part in pending for x in formula.nodes.get(part, ())]
+        expressions = [node for node in nodes if not isinstance(node, ast.Name)]
+        if len(pending) == len(expressions) == 1 and substitute(old, pending) is new:
+            [(before, after)] = pending.items()
+            # A variable that is read once, and is only wrapped, keeps its own line as it is.
+            is_wrapped = len(nodes) == 2 and before in walk(after)
+            variables = [node for node in nodes if node not in expressions and is_wrapped]
+            place = ChangedPart(before, after, (variables or expressions)[0])
             compared = compared if is_selected else place
             yield place, compared
+
+
+def _have_same_operator(one: Expr, other: Expr) -> bool:
+    return (one.op, one.param, len(one.args)) == (other.op, other.param, len(other.args))
 
 
 def _edits(file: SourceFile, printers: Sequence[Printer]) -> Iterator[Edit]:

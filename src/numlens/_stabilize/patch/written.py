@@ -6,6 +6,7 @@ matched with what is left among the expression's own operands, in order.
 """
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeGuard
@@ -74,6 +75,25 @@ class WrittenFormula:
                 chosen.add(producer)
                 atoms += producer.inputs
         return chosen
+
+    def is_read_only_here(self, part: Expr) -> bool:
+        """Whether each variable that holds a part is read nowhere but in the formulas."""
+        reads = Counter(x.id for x in self.nodes.get(part, ()) if isinstance(x, ast.Name))
+        scopes = {
+            x.id: self.file.scope(x) for x in self.nodes.get(part, ()) if isinstance(x, ast.Name)
+        }
+        return all(self.file.uses(name, scopes[name]) <= reads[name] for name in reads)
+
+    def triangle(self, condition: Expr) -> tuple[ast.Call, bool] | None:
+        """A call of ``triu`` or ``tril`` that selects by a condition, and whether that keeps."""
+        for part, nodes in self.nodes.items():
+            calls = (x for x in nodes if isinstance(x, ast.Call) and x.args)
+            call = next(
+                (x for x in calls if ast.unparse(x.func).endswith((".triu", ".tril"))), None
+            )
+            if call and part.op == "where" and part.args[0] is condition:
+                return call, part.args[2].op == "number"
+        return None
 
     def literal(self, value: float, dtype: np.dtype) -> str | None:
         """The text of a number in the formula that ``dtype`` rounds to ``value``."""

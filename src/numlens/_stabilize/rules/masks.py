@@ -36,6 +36,7 @@ from numlens._stabilize.rules.rule import Rewrite, RuleContext
 # For each operator that can fail: an operand at which it, and its derivative, are finite.
 _SAFE = {name: row.safe_operand for name, row in FUNCTIONS.items() if row.safe_operand is not None}
 _SAFE |= {"pow": 1, "div": 1, "atan2": 1}
+_IDLE = "a term is 0 where its weight is 0, whatever its other factor is"
 _DOUBLE = "the discarded branch gets a safe operand, so that its gradient is finite"
 
 
@@ -101,6 +102,12 @@ def zero_factor(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
         return
     if context.kind in RANGE_FAULTS:
         return
+    for mask, other in (expr.args, expr.args[::-1]) if expr.op == "mul" else ():
+        # A mask needs no more than that its other factor is finite.
+        if _is_mask(mask) and (context.failing(mask) == 0).any():
+            finite = shielded(other, negated(node("eq", mask, ZERO)))
+            stable = expr.on(*(finite if arg is other else arg for arg in expr.args))
+            yield Rewrite(stable, "zero-factor", _IDLE, convention="value")
     factors, c = polynomial(expr).single()
     for weight, power in factors:
         others: Monomial = tuple(item for item in factors if item[0] is not weight)
@@ -115,8 +122,10 @@ def zero_factor(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
             yield Rewrite(stable, "xlogy", "x * log(y) is 0 where x is 0", claims_limit=True)
         slope_of_norm = context.kind == FaultKind.SINGULAR_DERIVATIVE and not context.differentiated
         is_missing = any(np.isnan(context.failing(x)).any() for x in leaves(rest))
+        is_label = rest.op == "log" and context.differentiated and context.is_fixed(weight)
         customary = (
             _is_mask(weight)
+            or is_label
             or is_missing
             or slope_of_norm
             and any(f.op == "sqrt" for f, _ in others)
@@ -128,7 +137,7 @@ def zero_factor(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
                 yield Rewrite(
                     where(idle, 0, term),
                     "zero-factor",
-                    "a term is 0 where its weight is 0, whatever its other factor is",
+                    _IDLE,
                     convention="value" if customary else None,
                     claims_limit=True,
                 )
@@ -138,6 +147,8 @@ def _is_mask(expr: Expr) -> bool:
     """Whether it is made from booleans or integers, or is set to 0 by a ``where``."""
     if expr.op in LINEAR:
         return not is_float(expr.args[0]) or _is_mask(expr.args[0])
+    if expr.op == "sub" and expr.args[0] is ONE:
+        return _is_mask(expr.args[1])
     return expr.op == "where" and ZERO in expr.args[1:]
 
 

@@ -48,6 +48,9 @@ class RuleContext(Protocol):
     def goes_wrong(self, expr: Expr) -> bool:
         """Whether a part may be what goes wrong there. Costly rules ask this first."""
 
+    def is_fixed(self, expr: Expr) -> bool:
+        """Whether the user's function takes no slope by any input of a part."""
+
     def agree(self, a: Expr, b: Expr) -> bool:
         """Whether two expressions are equal, to many digits, at random inputs."""
 

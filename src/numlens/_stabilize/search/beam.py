@@ -22,7 +22,7 @@ import numpy as np
 
 from numlens._explain.faults import RANGE_FAULTS, FaultKind
 from numlens._stabilize import thresholds
-from numlens._stabilize.algebra.expression import Expr, is_float, substitutions, walk
+from numlens._stabilize.algebra.expression import Expr, is_float, leaves, substitutions, walk
 from numlens._stabilize.rules import Rewrite, proposals
 from numlens._stabilize.rules.guards import keeping_domain, only_where
 from numlens._stabilize.search.budget import Budget
@@ -77,6 +77,9 @@ class Search:
 
     def goes_wrong(self, expr: Expr) -> bool:
         return self._with_series and (expr is self.whole or expr.op in ("add", "sub", "div"))
+
+    def is_fixed(self, expr: Expr) -> bool:
+        return self._function.active.isdisjoint(leaves(expr))
 
     def agree(self, a: Expr, b: Expr) -> bool:
         return self._function.agree(a, b, self.scorer.samples.row(0))

@@ -29,6 +29,8 @@ from numlens._stabilize.search.proposal import Proposal
 from numlens._stabilize.search.proposers import PROPOSERS
 from numlens._stabilize.search.subject import Subject
 
+_ROUNDING_FAULTS = (*RANGE_FAULTS, FaultKind.CANCELLATION)
+
 
 class Badness(NamedTuple):
     """How many elements of a result are not finite, and how many are wrong in any way."""
@@ -73,6 +75,7 @@ class RepairDriver:
         self._subject, self._leaves, self._budget = subject, leaves, budget
         self.diagnosis, self._first = first, badness(first)
         self.changes: list[Proposal] = []
+        self._repaired: set[FaultKind] = set()  # What happened at the root of each repaired fault.
         self._attempts: Counter[Hashable] = Counter()
 
     def repair(self) -> bool:
@@ -114,6 +117,9 @@ class RepairDriver:
             return (
                 cause.kind in RANGE_FAULTS or cause.kind == FaultKind.MASKED_BRANCH and overflowed
             )
+        # Nor did one who met a singular point ask about the range of the dtype.
+        if cause.root_kind in RANGE_FAULTS and self._repaired.isdisjoint(_ROUNDING_FAULTS):
+            return False
         pole = cause.kind == FaultKind.DIVISION_BY_ZERO and np.isinf(cause.symptom.got)
         return not pole and cause.kind not in (FaultKind.DOMAIN, FaultKind.LINEAR_ALGEBRA)
 
@@ -162,6 +168,7 @@ class RepairDriver:
             if helps and (checked := self._slope_checked(proposal, inputs)):
                 self.diagnosis = at_home
                 self.changes.append(checked)
+                self._repaired.add(cause.root_kind)
                 return after
             undo()
         return None

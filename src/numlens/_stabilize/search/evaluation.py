@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from numlens._stabilize import thresholds
 from numlens._stabilize.algebra.expression import Expr, leaves, walk
 from numlens._stabilize.algebra.numeric import as_graph
 from numlens._stabilize.algebra.sampled import SampledRun
+from numlens._stabilize.search.budget import Budget
 from numlens._stabilize.search.reference import LONG, Reference, Truth, Unavailable
 from numlens._stabilize.search.regions import Region
 from numlens._stabilize.search.samples import Row, free_places
@@ -62,10 +63,14 @@ class RegionFunction:
     for each slope, whether the user's function depends on it.
     """
 
-    def __init__(self, region: Region, active: Collection[Atom]) -> None:
+    def __init__(
+        self, region: Region, active: Collection[Atom], budget: Budget | None = None
+    ) -> None:
         """``active`` are the values that the user's function differentiates."""
+        self._budget = budget or Budget(inf)
         self.original, self.leaves = region.expr, leaves(region.expr)
         self.elementwise = region.elementwise
+        self.active = {leaf for leaf in self.leaves if leaf.atom in active}
         self.result = Type(region.root.type.dtype, () if self.elementwise else region.expr.shape)
         self.precision = precision_of(self.result.dtype)
         self._latest: tuple[Expr, Columns, SampledRun] | None = None
@@ -125,6 +130,7 @@ class RegionFunction:
         """The right value and slopes of the region, for each sample."""
         found = []
         for n in range(len(samples)):
+            self._budget.check()
             pairs = zip(self.sloped, samples.directions, strict=True)
             directions = {place: column[n, ...] for place, column in pairs}
             try:

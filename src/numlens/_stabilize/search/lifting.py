@@ -37,7 +37,7 @@ _SPELT = (
     "copy",
     "convert_element_type",
 )
-_LIBRARY = ("logaddexp", "relu", "xlogy", "_ndtr")
+_LIBRARY = ("logaddexp", "relu", "xlogy", "_ndtr", "_logit")
 
 
 class NamedNumber(Constant):
@@ -208,6 +208,8 @@ def _lift(operation: Operation, args: list[Expr]) -> Expr:
         return (1 - x) * (1 + x)
     if name == "_ndtr":
         return call("erfc", -x / call("sqrt", 2)) / 2
+    if name == "_logit":
+        return call("log", x / (1 - x))
     if name == "select_n":
         return node("where", x, args[2], args[1])
     if name == "logaddexp" and ZERO in args:

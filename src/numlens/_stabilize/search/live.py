@@ -6,6 +6,7 @@ from functools import cached_property
 
 from numlens._ir import Atom, Graph, Operation, Value
 from numlens._ir.rewrite import dependents, first_equals, prune
+from numlens._stabilize.search.inlined import differentiates
 from numlens._stabilize.search.lifting import Lifting, operator_of
 
 
@@ -49,9 +50,9 @@ class LiveGraph:
 
     def before_backward(self) -> list[Operation]:
         """Without those that use a gradient, as an optimizer does."""
-        gradients = (x for each in self.graph.operations if each.backward for x in each.outputs)
-        later = set(dependents(self.operations, gradients))
-        return [each for each in self.operations if each not in later and not each.backward]
+        backward = {x for x in self.graph.operations if differentiates(Graph([], [x], []))}
+        later = set(dependents(self.operations, (x for each in backward for x in each.outputs)))
+        return [each for each in self.operations if each not in later and each not in backward]
 
     def lifting(self, chosen: Iterable[Operation]) -> Lifting:
         return Lifting(self.graph, set(chosen), self.producers, self.first)

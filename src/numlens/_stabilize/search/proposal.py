@@ -67,3 +67,4 @@ class Proposal:
     is_plainly_right: bool = True
     prepares: bool = False
     is_only_cure: bool = False
+    assumes_positive: bool = False  # Whether it is right only for positive operands.

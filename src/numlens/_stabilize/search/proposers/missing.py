@@ -57,7 +57,7 @@ def guarded_data(located: LocatedFault) -> Iterator[Proposal]:
             if filled := data.filled([each for each in data.masks if site(each.origin) == place]):
                 # Multiplied by zero, a NaN has spoilt the value too.
                 yield data.proposal(mask, filled, _FILLED, convention=mask.primitive == "mul")
-        if located.cause.kind == FaultKind.MASKED_BRANCH and data.masks and (cut := data.cut_off()):
+        if data.masks and not located.has_nan_value() and (cut := data.cut_off()):
             yield data.proposal(data.masks[0], cut, _CUT_OFF, convention=False)
 
 

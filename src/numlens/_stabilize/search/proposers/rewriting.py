@@ -32,7 +32,11 @@ def region_rewrites(located: LocatedFault) -> Iterator[Proposal]:
         return
     put_off = []
     for rewrite in _winners(located):
-        if any(step.needs_mask for step in rewrite.winner.steps) and located.has_nan_value():
+        # At other arguments than the user's, no convention gives a slope to what has no value.
+        is_extra = located.nearby and any(s.convention == "slope" for s in rewrite.winner.steps)
+        if (
+            is_extra or any(s.needs_mask for s in rewrite.winner.steps)
+        ) and located.has_nan_value():
             continue
         if rewrite.solves and not rewrite.may_be_bettered:
             yield rewrite.proposal()
@@ -88,7 +92,16 @@ class RegionRewrite:
         is_plain = "zero-slope" not in repair.rules or all(
             is_not_negative(x.args[0]) for x in roots
         )
-        return Proposal(repair, self._apply, chose_slope, self._patch(), curve, is_plain)
+        positive = any(step.assumes for step in steps)
+        return Proposal(
+            repair,
+            self._apply,
+            chose_slope,
+            self._patch(),
+            curve,
+            is_plain,
+            assumes_positive=positive,
+        )
 
     def _patch(self) -> Patch:
         expr = self.winner.expr
@@ -132,7 +145,7 @@ def _winners(located: LocatedFault) -> Iterator[RegionRewrite]:
             if not leaves(region.expr) or not (seeds := seeds_of(region, frame, is_missing_data)):
                 continue
             located.budget.check()
-            function = RegionFunction(region, body.active)
+            function = RegionFunction(region, body.active, located.budget)
             strict = kind == FaultKind.CANCELLATION
             scorer = Scorer(function, function.samples(seeds), len(seeds), strict)
             search = Search(scorer, kind, bool(located.active), located.conventions, located.budget)
