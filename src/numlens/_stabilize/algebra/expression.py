@@ -353,9 +353,14 @@ def leaves(expr: Expr) -> list[Expr]:
     return [part for part in walk(expr) if part.op == "leaf"]
 
 
+def elementwise_parts(expr: Expr) -> list[Expr]:
+    """The parts of ``expr``, operands first, without what lies inside a reduction or a move."""
+    return walk(expr, stop=lambda part: not part.elementwise)
+
+
 def frontier(expr: Expr) -> Iterator[Expr]:
     """The arrays of which ``expr`` is an elementwise function."""
-    parts = walk(expr, stop=lambda part: not part.elementwise)
+    parts = elementwise_parts(expr)
     return (part for part in parts if part.op == "leaf" or not part.elementwise)
 
 

@@ -9,7 +9,15 @@ from itertools import count
 from math import factorial, gcd, inf
 
 from numlens._stabilize import thresholds
-from numlens._stabilize.algebra.expression import ONE, PI, ZERO, Expr, call, number, walk
+from numlens._stabilize.algebra.expression import (
+    ONE,
+    PI,
+    ZERO,
+    Expr,
+    call,
+    elementwise_parts,
+    number,
+)
 from numlens._stabilize.algebra.polynomial import Polynomial, polynomial
 
 _HALF = Fraction(1, 2)
@@ -98,7 +106,7 @@ class Expansion:
             return self.start.times(Polynomial.of(multiple))
         if expr in self.solved:
             return self.series(self.solved[expr])
-        parts = walk(expr, stop=lambda part: not part.elementwise)
+        parts = elementwise_parts(expr)
         if not any(part in self.solved or self._multiple(part) for part in parts):
             return Series.of(expr)
         op, args = expr.op, expr.args

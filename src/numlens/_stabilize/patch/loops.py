@@ -7,7 +7,7 @@ from typing import NamedTuple
 from numlens._errors import NumlensError
 from numlens._source import Edit
 from numlens._stabilize.patch.files import SourceFile, unused_name
-from numlens._stabilize.patch.printing import ATOM, Text, needed_within, precedence_of
+from numlens._stabilize.patch.precedence import ATOM, Text, needed_within, precedence_of
 from numlens._stabilize.patch.writing import OutOfReach, other_place
 from numlens._stabilize.patch.written import Files, is_literal
 from numlens._stabilize.search.proposal import LoopPatch

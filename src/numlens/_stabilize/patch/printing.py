@@ -24,19 +24,28 @@ from numlens._stabilize.algebra.expression import (
     walk,
 )
 from numlens._stabilize.patch.files import Node, operands_of, unused_name
+from numlens._stabilize.patch.precedence import (
+    AND,
+    ATOM,
+    COMPARISON,
+    OR,
+    POWER,
+    PRODUCT,
+    SUM,
+    UNARY,
+    Text,
+    needed_within,
+    precedence_of,
+)
 from numlens._stabilize.patch.written import Reduction, WrittenFormula, indices_of
 from numlens._stabilize.search.lifting import NamedNumber
 
-# Python's precedences, the loosest first.
-_LOOSEST, _COMPARISON, _OR, _AND, _SUM, _PRODUCT, _UNARY, _POWER, ATOM = range(9)
-_INFIX = {"add": ("+", _SUM), "sub": ("-", _SUM), "mul": ("*", _PRODUCT), "div": ("/", _PRODUCT)}
-_INFIX |= {"pow": ("**", _POWER), "and": ("&", _AND), "or": ("|", _OR)}
+_INFIX = {"add": ("+", SUM), "sub": ("-", SUM), "mul": ("*", PRODUCT), "div": ("/", PRODUCT)}
+_INFIX |= {"pow": ("**", POWER), "and": ("&", AND), "or": ("|", OR)}
 _INFIX |= {
-    op: (sign, _COMPARISON)
+    op: (sign, COMPARISON)
     for op, sign in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items()
 }
-_PRECEDENCES: dict[type, int] = {ast.Add: _SUM, ast.Sub: _SUM, ast.Pow: _POWER, ast.BitAnd: _AND}
-_PRECEDENCES |= dict.fromkeys((ast.Mult, ast.Div, ast.MatMult, ast.Mod, ast.FloorDiv), _PRODUCT)
 _CALLS = {
     **{name: f"numpy.{row.numpy}" if row.numpy else row.jax for name, row in FUNCTIONS.items()},
     **{name: f"numpy.{name}" for name in ("where", "hypot", "logaddexp", "sum", "prod", "mean")},
@@ -73,15 +82,6 @@ class Unprintable(Exception):
         self.leaf = leaf
 
 
-class Text(NamedTuple):
-    source: str
-    precedence: int = ATOM
-
-    def within(self, precedence: int) -> str:
-        """As an operand that must bind at least so tightly."""
-        return self.source if self.precedence >= precedence else f"({self.source})"
-
-
 class Layout(NamedTuple):
     """A part with more characters than ``longest_part`` gets a variable, and so may the whole."""
 
@@ -113,6 +113,7 @@ class Printer:
         self._variables: dict[Expr, str] = {
             k: v for each in earlier for k, v in each._variables.items()
         }
+        self._changed = {x.node: x.in_place() for x in earlier if isinstance(x.node, ast.expr)}
         self.assignments: list[str] = []
         self.imports: set[str] = set()
         self.selections: list[ast.expr] = []
@@ -155,13 +156,12 @@ class Printer:
         """The user's own text for a part, if that means the same at the place of the patch."""
         if any(expr in each._variables for each in self._earlier):
             return Text(self._variables[expr])
-        changed = {x.node: x.in_place() for x in self._earlier if isinstance(x.node, ast.expr)}
         nodes = self._formula.nodes.get(expr, []) if expr.op != "number" else []
         for node in sorted(nodes, key=lambda node: not isinstance(node, ast.Name)):
             if isinstance(node, ast.AugAssign):
                 continue
             if self._means_the_same(node):
-                return Text(self._file.one_line(node, changed), precedence_of(node))
+                return Text(self._file.one_line(node, self._changed), precedence_of(node))
         return None
 
     def _means_the_same(self, node: ast.AST) -> bool:
@@ -224,7 +224,7 @@ class Printer:
         if op in _INFIX:
             return self._infix(expr)
         if op in ("neg", "not"):
-            return Text("-~"[op == "not"] + self._print(args[0]).within(_UNARY), _UNARY)
+            return Text("-~"[op == "not"] + self._print(args[0]).within(UNARY), UNARY)
         if op == "cast":
             is_given = (
                 not is_float(args[0])
@@ -268,7 +268,7 @@ class Printer:
         if expr.op == "pow":
             return _power(left, right)
         return Text(
-            f"{left.within(level + (level == _COMPARISON))} {sign} {right.within(level + 1)}", level
+            f"{left.within(level + (level == COMPARISON))} {sign} {right.within(level + 1)}", level
         )
 
     def _number(self, expr: Expr, as_float: bool = False) -> Text:
@@ -284,9 +284,7 @@ class Printer:
     def _literal(self, expr: Expr, as_float: bool = False) -> Text:
         value = float(expr.param)  # type: ignore[arg-type]
         size = self._magnitude(abs(expr.value or Fraction(0)), abs(value), as_float)
-        return (
-            Text(f"-{size.within(_PRODUCT)}", min(size.precedence, _UNARY)) if value < 0 else size
-        )
+        return Text(f"-{size.within(PRODUCT)}", min(size.precedence, UNARY)) if value < 0 else size
 
     def _magnitude(self, exact: Fraction, value: float, as_float: bool) -> Text:
         if not value < inf:
@@ -298,7 +296,7 @@ class Printer:
             return (
                 Text(pi)
                 if multiple == 1
-                else Text(f"2 * {pi}" if multiple == 2 else f"{pi} / 2", _PRODUCT)
+                else Text(f"2 * {pi}" if multiple == 2 else f"{pi} / 2", PRODUCT)
             )
         if whole := next((n for n in range(2, 11) if isclose(value, log(n), rel_tol=1e-12)), None):
             return self._call("numpy.log", f"{whole}.0")
@@ -309,7 +307,7 @@ class Printer:
         simple = exact.limit_denominator(_LONGEST_FRACTION)  # Roots that cancel leave a rounding.
         fraction = f"{simple.numerator} / {simple.denominator}"
         is_shorter = abs(simple - exact) < exact * _ROUNDED_ROOT and len(fraction) < len(decimal)
-        return Text(fraction, _PRODUCT) if is_shorter else Text(decimal)
+        return Text(fraction, PRODUCT) if is_shorter else Text(decimal)
 
     def _of_size(self, form: str, total: Expr) -> Text:
         """A function of the number of elements in a mean, which ``total`` sums."""
@@ -325,7 +323,7 @@ class Printer:
         function, _, _ = form.partition("(")
         if function.isidentifier():
             return self._call(f"numpy.{function}", size)
-        return Text(form.format(size), ATOM if form == "{}" else _PRODUCT)
+        return Text(form.format(size), ATOM if form == "{}" else PRODUCT)
 
     def _cast(self, operand: Text, dtype: np.dtype) -> Text:
         """To a narrow dtype by way of a value that has it, so that the source serves any."""
@@ -377,7 +375,7 @@ class Printer:
         self._uses[array] += 1
         ones = self._call("numpy.ones_like", self._print(array).source, "bool")
         source = self._file.one_line(call, {call.args[0]: ones.source})
-        return Text(source) if keeps else Text(f"~{source}", _UNARY)
+        return Text(source) if keeps else Text(f"~{source}", UNARY)
 
     def _axis(self, expr: Expr) -> Reduction:
         """As the source has it for the same axes, or for the same ones of another array."""
@@ -425,14 +423,14 @@ class Printer:
         if any(batch) or (tuple(left), tuple(right)) != ((ranks[0] - 1,), (0,)) or ranks[1] > 2:
             raise Unprintable
         a, b = map(self._print, expr.args)
-        return Text(f"{a.within(_PRODUCT)} @ {b.within(_UNARY)}", _PRODUCT)
+        return Text(f"{a.within(PRODUCT)} @ {b.within(UNARY)}", PRODUCT)
 
 
 def _power(base: Text, exponent: Text) -> Text:
     """With no spaces between simple operands, as formatters write it."""
-    sides = base.within(ATOM), exponent.within(_UNARY)
+    sides = base.within(ATOM), exponent.within(UNARY)
     is_tight = all(side.lstrip("-").replace(".", "").replace("_", "").isalnum() for side in sides)
-    return Text(("**" if is_tight else " ** ").join(sides), _POWER)
+    return Text(("**" if is_tight else " ** ").join(sides), POWER)
 
 
 def _is_square(expr: Expr) -> bool:
@@ -442,31 +440,3 @@ def _is_square(expr: Expr) -> bool:
         or expr.op == "pow"
         and expr.args[1].value == 2
     )
-
-
-def precedence_of(node: ast.AST) -> int:
-    """How tightly an expression binds."""
-    match node:
-        case ast.BinOp(op=op):
-            return _PRECEDENCES.get(type(op), _LOOSEST + 1)
-        case ast.UnaryOp(op=op):
-            return _LOOSEST if isinstance(op, ast.Not) else _UNARY
-        case ast.Compare():
-            return _COMPARISON
-        case ast.Name() | ast.Call() | ast.Attribute() | ast.Subscript() | ast.Constant():
-            return ATOM
-    return _LOOSEST
-
-
-def needed_within(parent: ast.AST, node: ast.AST) -> int:
-    """How tightly an expression must bind to take a node's place without brackets."""
-    match parent:
-        case ast.BinOp(op=ast.Pow(), left=left):
-            return ATOM if node is left else _UNARY
-        case ast.BinOp(right=right):
-            return precedence_of(parent) + (node is right)
-        case ast.UnaryOp() | ast.Compare():
-            return precedence_of(parent) + isinstance(parent, ast.Compare)
-        case ast.Attribute(value=value) | ast.Subscript(value=value) if value is node:
-            return ATOM
-    return _LOOSEST

@@ -125,7 +125,7 @@ class SourceSubject:
         sides = [[x.type.dtype_shape for x in (*g.inputs, *g.outputs)] for g in (first, self.whole)]
         if sides[0] != sides[1]:
             return False
-        for leaves in list(self._ordinary_inputs())[: 1 + signed]:
+        for leaves in self._ordinary_inputs(signed):
             old, new = self._fault_finder.diagnose(first, leaves), self.diagnose(leaves)
             for right, result in zip(old.symptoms.results, new.symptoms.results, strict=True):
                 was_right = np.isfinite(right.got) & np.isfinite(right.want) & ~right.inaccurate
@@ -136,11 +136,11 @@ class SourceSubject:
                     return False
         return True
 
-    def _ordinary_inputs(self) -> Iterator[list[np.ndarray]]:
-        """The arguments with everyday floats: positive ones, and then ones of both signs."""
+    def _ordinary_inputs(self, signed: bool) -> Iterator[list[np.ndarray]]:
+        """The arguments with everyday floats."""
         random, inputs = np.random.default_rng(0), self.whole.inputs
         leaves = list(map(given, self._fault_finder.leaves, inputs))
-        for low in (0.1, -1):
+        for low in trial.lower_bounds(signed):
             yield [
                 random.uniform(low, 1, leaf.shape).astype(leaf.dtype)
                 if value.type.family == "float"

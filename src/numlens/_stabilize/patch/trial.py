@@ -43,10 +43,15 @@ def agrees(patched: PatchedFile, signed: bool) -> bool | None:
     return False if False in verdicts else None if None in verdicts else True
 
 
+def lower_bounds(signed: bool) -> tuple[float, ...]:
+    """Of each round of ordinary inputs, which reach up to 1: positive ones, then of both signs."""
+    return (_LEAST, -1) if signed else (_LEAST,)
+
+
 def _agrees(trial: "_Trial", signed: bool) -> bool | None:
     with jax.enable_x64(True):
         for shapes in trial.shapes():
-            samples = list(trial.samples(shapes))[: 1 + signed]
+            samples = list(trial.samples(shapes, signed))
             try:
                 jax.eval_shape(trial.old, samples[0])
             except Exception:  # noqa: BLE001 - the user's expression may raise anything
@@ -103,10 +108,9 @@ class _Trial:
         yield shapes
         yield [_OTHER_SIZES[:1] if shape else () for shape in shapes]
 
-    def samples(self, shapes: Sequence[Shape]) -> Iterator[list[np.ndarray]]:
-        """Positive inputs, and then ones of both signs."""
+    def samples(self, shapes: Sequence[Shape], signed: bool) -> Iterator[list[np.ndarray]]:
         random = np.random.default_rng(0)
-        for low in (_LEAST, -1):
+        for low in lower_bounds(signed):
             lows = (_LEAST if is_float(x) and is_not_negative(x) else low for x in self._inputs)
             drawn = (
                 np.asarray(random.uniform(a, 1, shape))

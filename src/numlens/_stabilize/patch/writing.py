@@ -16,7 +16,8 @@ from numlens._stabilize.algebra.expression import (
     walk,
 )
 from numlens._stabilize.patch.files import Node, SourceFile, operands_of
-from numlens._stabilize.patch.printing import ATOM, Layout, Printer, Unprintable
+from numlens._stabilize.patch.precedence import ATOM
+from numlens._stabilize.patch.printing import Layout, Printer, Unprintable
 from numlens._stabilize.patch.written import Files, WrittenFormula
 from numlens._stabilize.rules.rule import new_parts
 from numlens._stabilize.search.proposal import Patch, Replacement

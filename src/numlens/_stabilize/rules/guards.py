@@ -7,6 +7,7 @@ from math import inf, nan
 from numlens._ir.functions import FUNCTIONS
 from numlens._stabilize.algebra.expression import (
     Expr,
+    elementwise_parts,
     frontier,
     is_float,
     is_not_negative,
@@ -38,7 +39,7 @@ def keeping_domain(new: Expr, old: Expr, differentiated: bool) -> Iterator[Expr]
     The first test one operand each, which is often enough, and the last tests them all.
     """
     kept = set(walk(new))
-    parts = walk(old, stop=lambda part: not part.elementwise)
+    parts = elementwise_parts(old)
     # For each test, whether the slope must be NaN there too.
     tests = {
         test: differentiated and part.op not in _FINITE_SLOPE_OUTSIDE

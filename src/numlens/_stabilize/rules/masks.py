@@ -20,6 +20,7 @@ from numlens._stabilize.algebra.expression import (
     Reshaping,
     absolute,
     along,
+    elementwise_parts,
     is_float,
     leaves,
     negated,
@@ -249,7 +250,7 @@ def vanishing_pole(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
     if not context.differentiated or expr is not context.whole or not expr.elementwise:
         return
     values = context.failing(expr)
-    parts = walk(expr, stop=lambda part: not part.elementwise)[:-1]
+    parts = elementwise_parts(expr)[:-1]
     for divisor in (part.args[1] for part in parts if part.op == "div"):
         if not np.isfinite(values).all() or not (context.failing(divisor) == 0).any():
             continue

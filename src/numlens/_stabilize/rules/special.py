@@ -12,6 +12,7 @@ from numlens._stabilize.algebra.expression import (
     Expr,
     absolute,
     call,
+    elementwise_parts,
     node,
     number,
     walk,
@@ -38,7 +39,7 @@ def undo_inverse(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
 
 def undo_logit(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
     """The logit of ``sigmoid(u)`` is ``u``, however either is spelt."""
-    parts = walk(expr, stop=lambda part: not part.elementwise)
+    parts = elementwise_parts(expr)
     if expr.op not in ("log", "add", "sub", "neg") or all(part.op != "log" for part in parts):
         return
     for u in dict.fromkeys(part.args[0] for part in parts if part.op in ("logistic", "exp")):
@@ -61,9 +62,7 @@ def log_of_growth(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
 
 def log_of_tanh_slope(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
     """``log(1 - tanh(u) ** 2)``, which corrects the density of a squashed action."""
-    parts = (
-        walk(expr, stop=lambda part: not part.elementwise) if expr.op in ("log", "log1p") else ()
-    )
+    parts = elementwise_parts(expr) if expr.op in ("log", "log1p") else ()
     for u in (part.args[0] for part in parts if part.op == "tanh"):
         if context.agree(expr, -call("log1p", call("sinh", u) ** 2)):
             far = node("gt", absolute(u), number(thresholds.STRAIGHT_FROM))

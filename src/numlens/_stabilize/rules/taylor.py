@@ -16,6 +16,7 @@ from numlens._stabilize.algebra.expression import (
     Expr,
     absolute,
     call,
+    elementwise_parts,
     frontier,
     is_float,
     is_not_negative,
@@ -96,7 +97,7 @@ def _expanded(expr: Expr, point: _ExpansionPoint, order: int) -> tuple[Expansion
 
 def _points(expr: Expr, context: RuleContext) -> Iterator[_ExpansionPoint]:
     """The operands that lie near 0, 1, -1 or infinity at the inputs that go wrong."""
-    parts = walk(expr, stop=lambda part: not part.elementwise)[:-1]
+    parts = elementwise_parts(expr)[:-1]
     inputs = [part for part in parts if part.op == "leaf" or not part.elementwise]
     inner = [part for part in parts if part.op in ("add", "sub", "mul", "div", "max", "min")]
     found = 0

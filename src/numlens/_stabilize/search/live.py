@@ -30,6 +30,11 @@ class LiveGraph:
         """For each value that can be lifted, the first that is computed in the same way."""
         return first_equals(filter(operator_of, self.operations))
 
+    def twins(self, operation: Operation) -> list[Operation]:
+        """A liftable operation, and all others that compute the same."""
+        first = self.first[operation.outputs[0]]
+        return [self.producers[value] for value, equal in self.first.items() if equal is first]
+
     @cached_property
     def users(self) -> defaultdict[Atom, list[Operation]]:
         users = defaultdict[Atom, list[Operation]](list)

@@ -1,6 +1,6 @@
 """A change to the program that might remove one fault. The driver keeps it if it does."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -8,6 +8,7 @@ from numlens._explain.faults import Repair
 from numlens._ir import Atom, Graph, Operation
 from numlens._stabilize.algebra.expression import Expr
 from numlens._stabilize.search.error_curve import ErrorCurve
+from numlens._stabilize.search.locate import site
 
 
 class Replacement(NamedTuple):
@@ -16,6 +17,15 @@ class Replacement(NamedTuple):
     root: Operation
     expr: Expr
     operand: Atom | None = None
+
+
+def once_each(replacements: Iterable[Replacement]) -> list[Replacement]:
+    """The first for each expression of the source, which may have run several times."""
+    first: dict[Hashable, Replacement] = {}
+    for each in replacements:
+        places = tuple(n for n, atom in enumerate(each.root.inputs) if atom is each.operand)
+        first.setdefault((site(each.root.origin), places), each)
+    return list(first.values())
 
 
 @dataclass(frozen=True)

@@ -61,15 +61,14 @@ class Regions:
     def __init__(self, graph: Graph, blamed: Operation, program: InlinedProgram) -> None:
         self.blamed, self.barriers = blamed, program.repaired
         self._live = live = LiveGraph(graph, program.skips_backward)
-        self.producers, self.first = live.producers, live.first
+        self.producers = live.producers
         liftable = blamed in live.operations and operator_of(blamed)
         self.downstream = self._downstream(live.operations) if liftable else []
 
     def _downstream(self, live: list[Operation]) -> list[Operation]:
         """The blamed operation, its twins as in ``exp(x) / sum(exp(x))``, and their users."""
         blamed = self.blamed
-        first = self.first[blamed.outputs[0]]
-        twins = [value for value, equal in self.first.items() if equal is first]
+        twins = self._live.twins(blamed)
         repeats = not is_layout(blamed) and blamed.primitive not in ("mul", "add")
 
         def follows(operation: Operation) -> bool:
@@ -77,8 +76,9 @@ class Regions:
             again = operation.origin is blamed.origin and operation.primitive == blamed.primitive
             return operator_of(operation) is not None and not (again and repeats)
 
-        users = islice(dependents(live, twins, follows), thresholds.MOST_DOWNSTREAM)
-        chosen = {*users, *(self.producers[twin] for twin in twins)}
+        results = [twin.outputs[0] for twin in twins]
+        users = islice(dependents(live, results, follows), thresholds.MOST_DOWNSTREAM)
+        chosen = {*users, *twins}
         return [operation for operation in live if operation in chosen][
             : thresholds.MOST_DOWNSTREAM
         ]

@@ -37,6 +37,11 @@ def free_places(inputs: Sequence[Expr]) -> list[int]:
     ]
 
 
+def columns_of(expr: Expr, frame: ShadowFrame) -> dict[Expr, np.ndarray]:
+    """The leaves of an expression in a run, as the only sample."""
+    return {x: np.reshape(frame.pair(x.atom).actual, (1, *x.shape)) for x in leaves(expr)}
+
+
 def seeds_of(region: Region, frame: ShadowFrame, with_nans: bool = False) -> list[Row]:
     """The region's inputs in a run: whole arrays, or single elements if it is elementwise.
 

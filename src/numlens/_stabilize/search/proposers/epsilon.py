@@ -18,6 +18,7 @@ from numlens._stabilize.search.lifting import NamedNumber
 from numlens._stabilize.search.locate import LocatedFault
 from numlens._stabilize.search.proposal import Patch, Proposal, Replacement
 from numlens._stabilize.search.regions import Region, Regions
+from numlens._stabilize.search.samples import columns_of
 
 
 def widened_epsilons(located: LocatedFault) -> Iterator[Proposal]:
@@ -49,7 +50,7 @@ def _outside_reductions(region: Region, guard: Operation) -> Expr:
 
 def _fits(expr: Expr, epsilon: Atom, frame: ShadowFrame, dtype: np.dtype) -> bool:
     """Whether rounding the result to ``dtype`` neither overflows nor loses the epsilon again."""
-    columns = {x: np.reshape(frame.pair(x.atom).actual, (1, *x.shape)) for x in leaves(expr)}
+    columns = columns_of(expr, frame)
     places = [x for x in columns if x.atom is epsilon]
     one, other = (
         SampledRun(

@@ -6,7 +6,7 @@ so they must stay. Then each operand that meets one is cut off from the gradient
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -31,7 +31,8 @@ from numlens._stabilize.algebra.expression import (
 from numlens._stabilize.algebra.sampled import SampledRun
 from numlens._stabilize.search.lifting import Lifting, is_elementwise, is_layout
 from numlens._stabilize.search.locate import LocatedFault, SuspectOperation, site
-from numlens._stabilize.search.proposal import Patch, Proposal, Replacement
+from numlens._stabilize.search.proposal import Patch, Proposal, Replacement, once_each
+from numlens._stabilize.search.samples import columns_of
 from numlens._stabilize.search.splicing import splice_patch
 
 _FILLED = "the data is set to 0 where the mask discards it, before it is used"
@@ -82,15 +83,12 @@ class _MissingData:
         self, mask: Operation, replacements: list[Replacement], reason: str, convention: bool
     ) -> Proposal:
         located, graph = self._located, self._live.graph
+        written = once_each(replacements)
         # A condition that several formulas use gets a variable.
-        once: dict[Hashable, Replacement] = {}  # A line that ran several times is written once.
-        for each in replacements:
-            places = tuple(atom is each.operand for atom in each.root.inputs)
-            once.setdefault((site(each.root.origin), places), each)
-        uses = Counter(each.expr.args[0] for each in once.values())
+        uses = Counter(each.expr.args[0] for each in written)
         names = {test: "missing" if test.op == "ne" else "kept" for test in uses if uses[test] > 1}
         apply = partial(splice_patch, located.program, Patch(graph, replacements, {}), {})
-        patch = Patch(graph, list(once.values()), names, mask)
+        patch = Patch(graph, written, names, mask)
         if convention:
             reason = f"by convention, {reason}"
         repair = replace(located.repair("missing-data", reason), convention=convention)
@@ -160,10 +158,9 @@ class _MissingData:
         return atom.type.family == "float" and bool(self._nans(atom).any())
 
     def _run(self, expr: Expr) -> np.ndarray:
-        actual = {
-            x: np.reshape(self._frame.pair(x.atom).actual, (1, *x.shape)) for x in leaves(expr)
-        }
-        return np.asarray(SampledRun(expr, actual, True).result[0], np.float64)
+        return np.asarray(
+            SampledRun(expr, columns_of(expr, self._frame), True).result[0], np.float64
+        )
 
     def _first_uses(self) -> Iterator[_FirstUse]:
         """Moves, casts and arithmetic with constants come before: their result is data still."""

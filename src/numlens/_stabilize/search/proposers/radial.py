@@ -39,8 +39,8 @@ from numlens._stabilize.algebra.series import Expansion, NoSeries, Series, horne
 from numlens._stabilize.search.homogeneity import random_factors, scaled_values
 from numlens._stabilize.search.lifting import is_elementwise, is_layout, operator_of
 from numlens._stabilize.search.live import LiveGraph
-from numlens._stabilize.search.locate import LocatedFault, site
-from numlens._stabilize.search.proposal import Patch, Proposal, Replacement
+from numlens._stabilize.search.locate import LocatedFault
+from numlens._stabilize.search.proposal import Patch, Proposal, Replacement, once_each
 from numlens._stabilize.search.splicing import splice_patch
 
 _REASON = "near zero, Taylor series in the squared length take over, and nothing is divided by it"
@@ -67,8 +67,7 @@ def radial_series(located: LocatedFault) -> Iterator[Proposal]:
         live = located.live(body.graph)
         if root in done or root not in live.operations:
             continue
-        first = live.first[root.outputs[0]]
-        twins = [live.producers[value] for value, equal in live.first.items() if equal is first]
+        twins = live.twins(root)
         done.update(twins)
         if smoothing := _LengthFunctions(live, twins).smoothing(frame):
             found.append(smoothing)
@@ -79,11 +78,7 @@ def radial_series(located: LocatedFault) -> Iterator[Proposal]:
         for each in found:
             splice_patch(located.program, each.patch, each.values)
 
-    first_patch = found[0].patch
-    # A line that was run twice on one vector is still written once.
-    once = {site(each.root.origin): each for each in first_patch.replacements[::-1]}
-    replacements = [each for each in first_patch.replacements if each in once.values()]
-    patch = replace(first_patch, replacements=replacements)
+    patch = replace(found[0].patch, replacements=once_each(found[0].patch.replacements))
     repair = replace(located.repair("series", _REASON), error_after=max(x.error for x in found))
     yield Proposal(repair, apply, patch=patch, is_only_cure=True)
 
