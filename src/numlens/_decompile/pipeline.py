@@ -7,7 +7,7 @@ from types import FunctionType
 import jax
 
 from numlens._decompile.emit.assemble import assemble, formatted
-from numlens._decompile.emit.entry import MainFunction
+from numlens._decompile.emit.entry import MainFunction, MainGraph
 from numlens._decompile.emit.module import Module
 from numlens._decompile.emit.options import Options
 from numlens._decompile.emit.outer_jit import without_outer_jit
@@ -16,6 +16,7 @@ from numlens._decompile.emit.wrapper import Wrapper, wrapper_lines
 from numlens._decompile.fixed_functions import FixedFunction
 from numlens._decompile.generated import GeneratedModule
 from numlens._decompile.guards import Check, Prober, function_checks, guard_lines, jaxpr_checks
+from numlens._decompile.rolling import rolled
 from numlens._errors import NumlensError
 from numlens._jax.dtypes import needs_x64
 from numlens._jax.trace.traced import Traced
@@ -55,14 +56,17 @@ class _Draft:
     ) -> None:
         self._traced, self._x64, self._wrapper = traced, x64, wrapper
         module = self._module = Module(options, spell)
-        # Simplify the graph (simplify/). A jit around all of it becomes a decorator.
-        graph, jit = without_outer_jit(module, traced, module.prepared(traced.graph))
+        # A jit around all of it becomes a decorator.
+        graph, jit = without_outer_jit(module, traced)
         # Give each argument a parameter.
-        main = self._main = MainFunction(module, traced, graph, jit)
+        main = self._main = MainFunction(module, traced, jit)
         self._outer_name = module.names.claim(wrapper.name) if wrapper else main.name
-        # Spell each operation, by an idiom where one fits (idioms/), and fold steps into
-        # expressions. Then name the values, and render the statements.
-        self._body = main.body(main.laid_out())
+        # Make loops and tree maps of what repeats (rolling/).
+        short = None if options.literal else rolled(module, traced, graph, main.signature)
+        # Simplify (simplify/), spell each operation, by an idiom where one fits (idioms/), and fold
+        # steps into expressions. Then name the values, and render the statements.
+        function = main.laid_out(short or MainGraph(graph, traced.returned, traced.updates))
+        self._body = main.body(function)
 
     def checks(self, unrepaired: Traced | None) -> list[Check]:
         """What a call must have in common with the trace, for this source to be right."""

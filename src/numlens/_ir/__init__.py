@@ -5,11 +5,12 @@ compare graphs, ``rewrite`` ways to change them, and ``interpreter`` the way to 
 """
 
 from numlens._ir.control import Call, Cond, Scan, While, control_of
-from numlens._ir.graph import Atom, Constant, Graph, Operation, Shape, Type, Value
+from numlens._ir.graph import TREE, Atom, Constant, Graph, Operation, Shape, Type, Value
 from numlens._ir.origin import Origin, Span
 from numlens._ir.walk import all_operations, fingerprint, frozen, subgraphs
 
 __all__ = [
+    "TREE",
     "Atom",
     "Call",
     "Cond",

@@ -31,7 +31,7 @@ class Type(NamedTuple):
     dtype: np.dtype
     shape: Shape
     weak: bool = False
-    kind: Literal["array", "ref", "token"] = "array"
+    kind: Literal["array", "ref", "token", "tree"] = "array"
     # How the value is spread over a mesh, as arguments of ``jax.ShapeDtypeStruct``.
     placement: tuple[tuple[str, Any], ...] = ()
 
@@ -60,14 +60,17 @@ class Type(NamedTuple):
         return self.family in ("float", "complex")
 
     def __str__(self) -> str:
-        if self.kind == "token":
-            return "token"
+        if self.kind in ("token", "tree"):
+            return self.kind
         name = str(self.dtype)
         for long, short in (("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c")):
             name = name.replace(long, short)
         text = f"{name}[{', '.join(map(str, self.shape))}]"
         return f"Ref{{{text}}}" if self.kind == "ref" else text
 
+
+# A Python container, in a graph that is about to be written as source. No other graph has one.
+TREE = Type(np.dtype(object), (), kind="tree")
 
 _FAMILIES: dict[np.dtype, str] = {}
 
@@ -133,6 +136,9 @@ class Operation:
     # The primitive and the parameters that ``equation`` was read as.
     traced_as: tuple[str, object] | None = field(default=None, repr=False)
     printed: bool = False  # Read from text, which has no weak types, rules or Python objects.
+    moved: bool = (
+        False  # Forward work that only the backward pass needs, and that now stands there.
+    )
     device: int | None = None  # Whose copy it is, in a ``shard_map`` that was written out.
 
     def __post_init__(self) -> None:
@@ -162,3 +168,4 @@ class Graph:
     outputs: list[Atom]
     name: str | None = None
     library: bool = False  # Whether JAX itself defines the function.
+    is_scheduled: bool = False  # Whether the operations are in the order in which to write them.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from numlens._decompile.emit.options import Options
 from numlens._decompile.emit.steps import Step, values_in
-from numlens._ir import Origin
+from numlens._ir import TREE, Operation, Origin
 from numlens._terminal import printable
 
 COLUMNS = 100
@@ -31,6 +31,7 @@ class Commentary:
         self._count = 0  # Statements so far, and in this paragraph.
         self._run = 0
         self._place: Origin | None = None
+        self._operation: Operation | None = None
         backward = [bool(step.operation and step.operation.backward) for step in steps]
         self._heading_due = len(steps) > 1 and not backward[0]
         self._ends = (backward.index(True) if any(backward) else 0), len(steps)
@@ -43,7 +44,11 @@ class Commentary:
         if self._heading_due and op and op.backward:
             self._heading_due = False
             above = ["", "# Backward pass"]
-        elif self._starts_paragraph(place) and not statement.startswith("return "):
+        elif (
+            self._borders_loop(op)
+            or self._starts_paragraph(place)
+            and not statement.startswith("return ")
+        ):
             above = [""]
         if above or definitions:
             self._run = 0
@@ -52,8 +57,16 @@ class Commentary:
             lines += self._quote(place)
         if step.comment:
             lines += comment(step.comment, self._indent)
+        self._operation = op
         self._place, self._run, self._count = place or self._place, self._run + 1, self._count + 1
         return lines + (self._with_shapes(step, statement) if self._options.shapes else [statement])
+
+    def _borders_loop(self, op: Operation | None) -> bool:
+        """A loop, with the first values of its variables, is a paragraph."""
+        before = self._operation
+        is_loop = [bool(each and each.primitive == "for") for each in (before, op)]
+        is_list = bool(before and before.primitive == "python" and is_loop[1])
+        return self._count > 0 and op is not before and any(is_loop) and not is_list
 
     def _starts_paragraph(self, place: Origin | None) -> bool:
         """A step ends where the user's source has a gap or a jump, or a long run changes line."""
@@ -76,7 +89,9 @@ class Commentary:
         return [f"{first} ..." if rest else first]
 
     def _with_shapes(self, step: Step, statement: str) -> list[str]:
-        shapes = ", ".join(str(value.type) for value in values_in(step.target))
+        shapes = ", ".join(
+            str(value.type) for value in values_in(step.target) if value.type != TREE
+        )
         if not shapes:
             return [statement]
         beside = f"{statement}  # {shapes}"

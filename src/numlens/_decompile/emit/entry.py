@@ -1,18 +1,20 @@
 """The main function: the one that takes and returns what the original did."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 
 from numlens._decompile.emit.docstring import docstring
 from numlens._decompile.emit.module import Module
-from numlens._decompile.emit.naming import word
 from numlens._decompile.emit.outer_jit import JitDecorator
+from numlens._decompile.emit.result_names import suggest_result_names
 from numlens._decompile.emit.scope import Scope, indented
 from numlens._decompile.emit.signature import (
     InputLeaf,
     flat_signature,
     tree_signature,
+    variadic_signature,
 )
 from numlens._decompile.emit.sizes import sizes_in, unknown_size
 from numlens._decompile.emit.steps import Function, Step, packed
@@ -20,7 +22,6 @@ from numlens._decompile.emit.trees import ResultBuilder, TreePart, reach, store
 from numlens._decompile.syntax import Code, NoLiteral, Slot, call, dotted, expression, named
 from numlens._errors import Unsupported
 from numlens._ir import Atom, Graph, Operation, Value, all_operations
-from numlens._jax.pytrees import key_of
 from numlens._jax.trace.arguments import ArgumentPart
 from numlens._jax.trace.live import DRAWING
 from numlens._jax.trace.traced import ArgumentUpdate, StaticLeaf, Traced, TreeTemplate
@@ -31,49 +32,68 @@ _BINARY = frozenset(
 )
 
 
-class MainFunction:
-    """Writes a prepared graph as the function that takes the arguments of ``traced``."""
+class MainGraph(NamedTuple):
+    """A graph, and how its outputs are returned and stored. A jaxpr's are just returned."""
 
-    def __init__(
-        self, module: Module, traced: Traced, graph: Graph, jit: JitDecorator | None
-    ) -> None:
-        self._module, self._traced, self._graph, self._jit = module, traced, graph, jit
+    graph: Graph
+    returned: TreeTemplate | None
+    updates: Sequence[ArgumentUpdate]
+    # After the arrays, a rolled graph takes the whole argument at each of these positions.
+    wholes: Sequence[int] = ()
+    is_variadic: bool = False  # Whether it takes a jaxpr's arguments as one tuple.
+
+
+class MainFunction:
+    """Writes a graph as the function that takes the arguments of ``traced``."""
+
+    def __init__(self, module: Module, traced: Traced, jit: JitDecorator | None) -> None:
+        self._module, self._traced, self._jit = module, traced, jit
+        graph = self._graph = traced.graph
         self.name = module.names.claim(module.options.name or traced.name)
-        self._sizes = sizes_in(graph.inputs)
-        for need in self._sizes:
+        for need in sizes_in(graph.inputs):
             module.names.hold(need.text)
         if traced.function is None:
             self.signature = flat_signature(module, graph.inputs)
         else:
             self.signature = tree_signature(module, traced.arguments, graph.inputs)
+        self.signature.unconverted = self._unconverted_positions()
         required = [
             TreePart(self.signature.roots[position], argument.value)
             for position, argument in enumerate(traced.arguments)
             if self.signature.default_of(position) is None
         ]
         self.results = ResultBuilder(module, required)
-        updated = {update.part for update in traced.updates}
+        self._wholes: dict[Value, int] = {}
         # These are read into variables first, so that no statement sees a new value.
-        self._overwritten = {
-            leaf.value: leaf
-            for leaf in self.signature.leaves
-            if leaf.part and not updated.isdisjoint(leaf.part.ancestry())
-        }
+        self._overwritten: dict[Value, InputLeaf] = {}
 
-    def laid_out(self) -> Function:
+    def laid_out(self, main: MainGraph) -> Function:
         """The steps, which end with the updates in place, and the result."""
-        module, graph, traced = self._module, self._graph, self._traced
-        for leaf in self.signature.leaves:
-            leaf.value.name = leaf.label
-            module.widths[leaf.value] = len(
-                leaf.label if leaf.value in self._overwritten else leaf.text
-            )
-        _suggest_result_names(traced, graph.outputs, self.signature.leaves)
-        result = self._tree(traced.returned) if traced.returned else packed(graph.outputs)
-        updates = [self._update(update) for update in traced.updates]
+        module, traced = self._module, self._traced
+        graph = self._graph = module.prepared(main.graph)
+        count = len(self.signature.leaves)
+        if main.is_variadic:
+            self.signature = variadic_signature(module, graph.inputs[:count])
+        if main.is_variadic or traced.function:
+            self._wholes = dict(zip(graph.inputs[count:], main.wholes, strict=True))
+        updated = {update.part for update in traced.updates}
+        for leaf, value in zip(self.signature.leaves, graph.inputs, strict=False):
+            leaf.value = value
+            if updated and leaf.part and not updated.isdisjoint(leaf.part.ancestry()):
+                self._overwritten[value] = leaf
+            if not main.is_variadic:
+                value.name = leaf.label
+            module.widths[value] = len(leaf.label if self._is_read_first(leaf) else leaf.text)
+        if not graph.is_scheduled:
+            suggest_result_names(traced, graph, self.signature.leaves)
+        result = self._tree(main.returned) if main.returned else packed(graph.outputs)
+        updates = [self._update(update) for update in main.updates]
         if updates:
             updates[0] = updates[0]._replace(comment="Updates in place")
         return module.laid_out(graph, self.name, (), result, updates)
+
+    def _is_read_first(self, leaf: InputLeaf) -> bool:
+        return leaf.value in self._overwritten or bool(self.signature.variadic and leaf.value.name)
 
     def body(self, function: Function) -> list[str]:
         """The statements, not yet indented."""
@@ -94,7 +114,7 @@ class MainFunction:
         """The whole definition, with its decorators and its docstring."""
         module, keywords = self._module, list(self._module.keywords)
         decorators = []
-        if _draws_the_old_way(self._graph):
+        if _draws_the_old_way(self._traced.graph):
             decorators.append(call("jax.threefry_partitionable", False))
         if self._jit and self._jit.traces_numbers and keywords:
             decorators.append(call("partial", self._jit.code, static_argnames=keywords))
@@ -109,13 +129,16 @@ class MainFunction:
 
     def unconverted_arguments(self) -> frozenset[int | str]:
         """The positions and names of the arguments that a copy made of arrays cannot replace."""
+        positions = self.signature.unconverted
+        return frozenset({*positions, *(self._traced.arguments[n].name for n in positions)})
+
+    def _unconverted_positions(self) -> set[int]:
         traced = self._traced
         parts = [update.part for update in traced.updates] + [x for tie in traced.ties for x in tie]
         if traced.returned:
             parts += [leaf for leaf in traced.returned.leaves if isinstance(leaf, ArgumentPart)]
         parts += [leaf.part for leaf in self.signature.static_leaves]
-        positions = {part.position for part in parts}
-        return frozenset({*positions, *(traced.arguments[n].name for n in positions)})
+        return {part.position for part in parts}
 
     def _tree(self, template: TreeTemplate) -> Code:
         leaves: list[Atom | Code] = []
@@ -159,13 +182,16 @@ class MainFunction:
         """A parameter that is one array is a variable like any other: its name may be reused."""
         signature = self.signature
         whole = {leaf.text: leaf.value for leaf in signature.leaves if leaf.text == leaf.parameter}
-        for name in filter(None, (*signature.positional, *signature.keyword, signature.rest)):
+        names = (*signature.positional, signature.variadic, *signature.keyword, signature.rest)
+        for name in filter(None, names):
             if name in whole:
                 scope.name(whole[name], wanted=name)
             else:
                 scope.names.hold(name)
         for leaf in signature.leaves:
             scope.texts[leaf.value], scope.labels[leaf.value] = leaf.text, leaf.label
+        for value, position in self._wholes.items():
+            scope.texts[value] = scope.text(signature.roots[position])
 
     def _reads(self, scope: Scope) -> list[str]:
         """The opening statements, which read the leaves that will be overwritten.
@@ -176,32 +202,35 @@ class MainFunction:
         hosts = {leaf.value for leaf in leaves if leaf.on_host}
         is_jitted = self._jit and self._jit.traces_numbers
         exposed = _exposed(scope, self._graph, hosts) & hosts if hosts and not is_jitted else set()
-        unconverted = self.unconverted_arguments()
-        statements = {}
+        used = scope.function.used
+        wholes = {position for value, position in self._wholes.items() if value in used}
+        converted: dict[str, None] = {}
+        statements = []
         for leaf in leaves:
-            value, target = leaf.value, leaf.parameter
-            if value not in scope.function.used:
-                continue
-            if value not in self._overwritten and value not in exposed:
-                continue
-            code = call("jnp.asarray", value) if value in exposed else expression(value)
-            if leaf.text != leaf.parameter and leaf.part and leaf.part.position in unconverted:
-                code = Code((scope.text(code),))
-                target = scope.name(value, wanted=leaf.label)
-            elif leaf.text != leaf.parameter:
-                code = call("jax.tree.map", dotted("jnp.asarray"), named(target))
-            statements[target] = f"{target} = {scope.text(code)}"
-        return list(statements.values())
+            value, position = leaf.value, leaf.part.position if leaf.part else 0
+            is_inside = leaf.text != leaf.parameter
+            is_convertible = is_inside and position not in self.signature.unconverted
+            is_exposed = value in used and value in exposed
+            if is_convertible and (
+                is_exposed or position in wholes and leaf.on_host and not is_jitted
+            ):
+                converted[leaf.parameter], is_exposed = None, False
+            if is_exposed or (value in used and self._is_read_first(leaf)):
+                text = scope.text(call("jnp.asarray", value) if is_exposed else expression(value))
+                target = scope.name(value, wanted=leaf.label) if is_inside else leaf.parameter
+                statements.append(f"{target} = {text}")
+        to_arrays = (call("jax.tree.map", dotted("jnp.asarray"), named(x)) for x in converted)
+        pairs = zip(converted, to_arrays, strict=True)
+        return [f"{name} = {scope.text(code)}" for name, code in pairs] + statements
 
     def _size_statements(self, scope: Scope) -> list[str]:
         needed = {need for need in self._module.free_names if need.kind == "dimension"}
+        sizes = sizes_in([leaf.value for leaf in self.signature.leaves])
         for need in sorted(needed):
-            if self._sizes.get(need) is None:
+            if sizes.get(need) is None:
                 raise unknown_size(need)
         return [
-            f"{n.text} = {scope.text(code)}"
-            for n, code in self._sizes.items()
-            if code and n in needed
+            f"{n.text} = {scope.text(code)}" for n, code in sizes.items() if code and n in needed
         ]
 
 
@@ -225,7 +254,12 @@ def _exposed(scope: Scope, graph: Graph, hosts: set[Value]) -> set[Atom]:
             for a in op.inputs
             if isinstance(a, Value) and a not in hosts and not _is_view(a, hosts)
         ]
-        nests = "graph" in op.params or "branches" in op.params or "body" in op.params
+        nests = (
+            "graph" in op.params
+            or "template" in op.params
+            or "branches" in op.params
+            or "body" in op.params
+        )
         if nests and op.primitive != "jit":
             exposed.update(op.inputs)
         elif not (op.primitive in _BINARY and traced):
@@ -241,30 +275,3 @@ def _is_view(value: Value, hosts: set[Value]) -> bool:
             return False
         value = source
     return value in hosts
-
-
-def _suggest_result_names(
-    traced: Traced, results: Sequence[Atom], leaves: Sequence[InputLeaf]
-) -> None:
-    """A gradient is named after the argument whose place it has in the tree, and others by key."""
-    by_keys: dict[Hashable, list[InputLeaf]] = {}
-    for leaf in leaves:
-        by_keys.setdefault((leaf.keys, leaf.value.type.dtype_shape), []).append(leaf)
-    by_path = {
-        (traced.arguments[leaf.part.position].name, leaf.part.path): leaf
-        for leaf in leaves
-        if leaf.part
-    }
-    for (owner, path), result in zip(traced.outputs, results, strict=False):
-        if not isinstance(result, Value) or result.producer is None:
-            continue
-        if owner and (old := by_path.get((owner, path))):
-            result.hint = f"new_{old.label}"
-            continue
-        keys = tuple(map(key_of, path))
-        tails = (by_keys.get((keys[n:], result.type.dtype_shape), ()) for n in range(len(keys) + 1))
-        owners = next(filter(None, tails), ())
-        if result.producer.backward and len(owners) == 1:
-            result.primal = owners[0].value
-        elif keys and isinstance(keys[-1], str):
-            result.hint = ("new_" if owners and owners[0].keys else "") + word(keys[-1])

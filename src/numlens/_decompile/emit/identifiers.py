@@ -3,12 +3,12 @@
 import ast
 import re
 import unicodedata
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from numlens._decompile.syntax import RESERVED
 
 FOREVER = 1 << 62  # Later than any statement.
-_LONGEST = 40  # Leaves room on a line for the name, and for a short expression after it.
+_LONGEST = 48  # Leaves room on a line for the name, and for a short expression after it.
 _SHORT = 2  # A name this short reads better as `new_x` than as `x_2`.
 _AMBIGUOUS = ("l", "I", "O")  # Ruff rejects these, as they look like digits.
 _NUMBERED = re.compile(r"_\d+\Z")
@@ -26,7 +26,10 @@ def sanitised(text: str) -> str:
         name = "_".join(re.findall(r"[A-Za-z0-9]+", name)) or "value"
         name = name if name.isidentifier() else f"item_{name}"
     if len(_NUMBERED.sub("", name).removeprefix("new_")) > _LONGEST:
-        name = name[:_LONGEST]
+        words = name.split("_")
+        while len(words) > 2 and len("_".join(words)) > _LONGEST:
+            del words[len(words) // 2 - (len(words) % 2 == 0)]  # The ends say most.
+        name = "_".join(words) if len("_".join(words)) <= 2 * _LONGEST else "value"
     return f"{name}_" if name in RESERVED or name in _AMBIGUOUS else name
 
 
@@ -58,25 +61,36 @@ class Names:
         Parameters and definitions are claimed before the first statement, at -1.
         """
         base = name = sanitised(wanted)
-        if not self._is_free(name, now):
+        if not self.is_free(name, now):
             if now >= 0 and (len(base) <= _SHORT or base in self._parameters):
-                name = sanitised(f"new_{base}")
+                name = sanitised(f"next_{base[4:]}" if base.startswith("new_") else f"new_{base}")
             elif len(base) <= _SHORT:
                 name = f"other_{base}"
-        while not self._is_free(name, now):
+        while not self.is_free(name, now):
             self._counts[base] = self._counts.get(base, 1) + 1
-            name = f"{base[:_LONGEST].rstrip('_')}_{self._counts[base]}"
+            name = f"{base.rstrip('_')}_{self._counts[base]}"
         self.hold(name, until)
         if now < 0:
             self._parameters.add(name)
         return name
+
+    def held_at(self, now: int, but: Container[str]) -> "Names":
+        """The names of a block within statement ``now``. It may take only those in ``but`` over."""
+        live = {
+            name for name, until in self._held_until.items() if until >= now and name not in but
+        }
+        return Names(*self._outer, live, record=self._record)
+
+    def unused(self, candidates: Iterable[str]) -> str:
+        """The first of the names that nothing has had here, or has further out."""
+        return next(name for name in candidates if name not in self and self.is_free(name, FOREVER))
 
     def hold(self, name: str, until: int = FOREVER) -> None:
         """Take a name that is already settled."""
         self._held_until[name] = until
         self._record.add(name)
 
-    def _is_free(self, name: str, now: int) -> bool:
+    def is_free(self, name: str, now: int) -> bool:
         held = self._held_until.get(name)
         if held is not None:
             return held <= now

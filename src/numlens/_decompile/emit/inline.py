@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from numlens._decompile.emit.naming import label
-from numlens._decompile.emit.steps import Function, Step, atoms_in, values_in
+from numlens._decompile.emit.steps import ACCESS, Function, Step, atoms_in, values_in
 from numlens._decompile.syntax import TUPLE, Code, FreeName, Part, Slot
 from numlens._ir import Atom, Value
 
@@ -20,6 +20,7 @@ def lay_out(
     steps: Sequence[Step], result: Code, literal: bool, widths: dict[Atom, int]
 ) -> tuple[list[Step], Code, set[Atom]]:
     """The statements, the result, and the atoms used. ``widths`` remembers names' lengths."""
+    steps, result = _with_accesses(steps, result)
     uses = Counter(atoms_in(result))
     live = []
     for step in reversed(steps):
@@ -52,6 +53,28 @@ def lay_out(
         if last.target is only.atom and not last.comment:
             result = statements.pop().code
     return statements, result, set(uses)
+
+
+def _with_accesses(steps: Sequence[Step], result: Code) -> tuple[list[Step], Code]:
+    """Write each unnamed access out wherever it is used, however often that is."""
+    accesses: dict[Atom, Code] = {}
+
+    def spliced(code: Code) -> Code:
+        if not accesses:
+            return code
+        parts: list[Part] = []
+        for part in code.parts:
+            is_access = type(part) is Slot and part.atom in accesses
+            parts += accesses[part.atom].parts if type(part) is Slot and is_access else [part]
+        return Code(tuple(parts), code.precedence)
+
+    written = []
+    for step in steps:
+        written.append(step._replace(code=spliced(step.code)) if accesses else step)
+        is_access = step.operation and step.operation.primitive == ACCESS
+        if is_access and type(step.target) is Value and not step.target.name:
+            accesses[step.target] = written[-1].code
+    return written, spliced(result)
 
 
 def width_of(code: Code) -> int:

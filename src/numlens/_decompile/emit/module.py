@@ -57,8 +57,8 @@ class Module:
         self.keywords: dict[str, object] = {}  # Parameters that the Program fills in, with values.
         self.notes: list[str] = []  # Paragraphs for the docstring.
         self.widths: dict[Atom, int] = {}
-        self._simplifier = Simplifier(literal=options.literal)
-        self._idioms = Idioms(self._simplifier)
+        self.simplifier = Simplifier(literal=options.literal)
+        self._idioms = Idioms(self.simplifier)
         self._needed: set[Atom] = set()
         self._spell = spell
         self._made: dict[Hashable, object] = {}
@@ -86,7 +86,7 @@ class Module:
 
     def prepared(self, graph: Graph) -> Graph:
         """A graph as it is to be written. Graphs in a prepared graph's parameters are too."""
-        return self._simplifier.simplify(graph)
+        return self.simplifier.simplify(graph)
 
     def is_used(self, value: Value) -> bool:
         """Whether anything needs this result of the operation being spelt."""
@@ -117,7 +117,7 @@ class Module:
         finally:
             self._needed = outer
         steps, code, used = lay_out(steps, code, self.options.literal, self.widths)
-        return Function(name, parameters, steps, code, returned, used)
+        return Function(name, parameters, steps, code, returned, used, graph.operations)
 
     def _steps(self, graph: Graph, returned: Sequence[Atom]) -> list[Step]:
         """Go backwards, so that what an idiom or an unused result makes needless is never spelt."""
@@ -143,6 +143,7 @@ class Module:
         result: object,
         captured: Mapping[Value, Atom] | None = None,
         operands: Mapping[Value, Atom] | None = None,
+        widest: int = _WIDEST_LAMBDA,
     ) -> Code:
         """A function to pass as an argument. It has the user's name for it, or else ``name``."""
         own = None if graph.library else _name_of(graph, "")
@@ -156,7 +157,7 @@ class Module:
         )
         nests = any(type(part) is Function for part in function.result.parts)
         width = width_of(function.result) + len("lambda: ") + _PARAMETER_WIDTH * len(parameters)
-        if not (own or function.steps or unpacks or nests) and width <= _WIDEST_LAMBDA:
+        if not (own or function.steps or unpacks or nests) and width <= widest:
             function.lambda_width = width
         return Code((function,), ARGUMENT)
 
@@ -254,6 +255,5 @@ def borrowed(
 def _name_of(graph: Graph, default: str) -> str:
     name = (graph.name or "").strip("_")
     ends = graph.operations[:1] + graph.operations[-1:]
-    return (
-        f"{name}_backward" if name and ends and all(op.backward for op in ends) else name or default
-    )
+    is_backward = name and ends and all(op.backward for op in ends)
+    return f"{name.removesuffix('_backward')}_backward" if is_backward else name or default

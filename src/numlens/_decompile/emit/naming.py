@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from numlens._ir import Atom, Constant, Graph, Operation, Scan, Type, Value, While, control_of
 from numlens._ir.rewrite import made_by
+from numlens._jax.path_labels import word
 from numlens._jax.trace.variables import COMPOSITES
 
 _LONGEST = 24  # Three names of this length still fit on a line.
@@ -131,12 +132,6 @@ _RANKS = ("scalar", "vector", "matrix")
 _FAMILIES = {"bool": "mask", "key": "key", "int": "indices", "uint": "bits"}
 
 
-def word(text: object) -> str:
-    """Arbitrary text as lower-case words joined by underscores."""
-    words = re.findall(r"[A-Za-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(text)))
-    return "_".join(words).lower()
-
-
 def by_type(type_: Type) -> str:
     if type_.kind != "array":
         return type_.kind
@@ -150,15 +145,23 @@ def is_vague(value: Value, name: str) -> bool:
     return name in _VAGUE and not value.name
 
 
+def is_cotangent(value: Value) -> bool:
+    """Whether the backward pass computes it from a cotangent. Its name must then show that."""
+    return bool(value.producer and value.producer.backward and not value.producer.moved)
+
+
 def part_of(whole: str | None, noun: str, value: Value) -> str:
     """A name for a value that goes into ``whole``, or else comes from within some function."""
     op = value.producer
-    if op is not None and not op.backward:
+    if is_cotangent(value):
+        return f"{whole}_term" if whole and len(whole) <= _LONGEST_PART else "d_term"
+    if op is not None:
         inside = op.origin.function if op.origin and op.origin.caller else ""
         function = op.callee if op.callee in COMPOSITES else inside
         useful = function and function.isidentifier() and not function.startswith("_")
+        whole = whole and whole.removeprefix("d_")
         whole = function if useful and (op.callee in COMPOSITES or len(whole or "") < 3) else whole
-    name = f"{whole}_{'term' if op and op.backward and noun in _ARITHMETIC else noun}"
+    name = f"{whole}_{noun}"
     return name if whole and len(whole) > 2 and len(name) <= _LONGEST_PART else noun
 
 
@@ -172,6 +175,23 @@ def element_of(name: str) -> str:
         and not name.endswith(("ss", "us", "is", "rices", "dices"))
     )
     return name[:-1] if plural and name != "inputs" else f"{name}_t"
+
+
+def leaf_of(name: str) -> str:
+    """A name for one leaf of the pytree called ``name``."""
+    name = name.removeprefix("new_")
+    if name.endswith("leaves"):
+        return f"{name.removesuffix('leaves')}leaf"
+    return element_of(name).removesuffix("_t") if name != "model" else "param"
+
+
+def plural_of(name: str) -> str:
+    """A name for a list of what is called ``name``."""
+    return (
+        f"{name}_list"
+        if len(name) < 3 or not name[-1].isalpha() or name[-1] in "sx"
+        else f"{name}s"
+    )
 
 
 def label(atom: Atom, known: Mapping[Atom, str], depth: int = 0) -> str:
@@ -193,6 +213,8 @@ def _describe(value: Value, op: Operation, known: Mapping[Atom, str], depth: int
     """A name for a result of ``op``. ``depth`` counts the names that this one is a part of."""
     if op.primitive in _TRANSPARENT and (name := _after_source(value, op, known, depth)):
         return name
+    if "template" in op.params:
+        return by_type(value.type)
     if op.primitive in _RESULTS:
         return _RESULTS[op.primitive][op.outputs.index(value)]
     if (graph := op.params.get("graph") or op.params.get("body")) is not None:
@@ -293,7 +315,7 @@ def _is_mean(division: Operation) -> bool:
 
 
 def _is_input(atom: Atom) -> bool:
-    return isinstance(atom, Value) and atom.producer is None
+    return isinstance(atom, Value) and (not atom.producer or "template" in atom.producer.params)
 
 
 def _is_count(atom: Atom) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from numlens._decompile.emit.module import Module
 from numlens._decompile.syntax import Code, attribute, dotted
 from numlens._ir import Atom, Graph, Operation, Value
-from numlens._ir.rewrite import copied, inline
+from numlens._ir.rewrite import copied, inline, prune
 from numlens._jax import internals
 from numlens._jax.pytrees import containers_in, is_equinox_module, is_nnx_object
 from numlens._jax.trace.traced import Traced
@@ -17,17 +17,17 @@ class JitDecorator(NamedTuple):
     traces_numbers: bool  # Whether it makes arrays of all leaves, so keywords must be static.
 
 
-def without_outer_jit(
-    module: Module, traced: Traced, graph: Graph
-) -> tuple[Graph, JitDecorator | None]:
-    """The prepared graph to write and, if that is the body of one ``jit``, the decorator."""
-    if len(graph.operations) != 1:
+def without_outer_jit(module: Module, traced: Traced) -> tuple[Graph, JitDecorator | None]:
+    """The graph to write and, if that is the body of one ``jit``, the decorator."""
+    graph = traced.graph
+    live = graph.operations if module.options.literal else prune(graph.operations, graph.outputs)
+    if len(live) != 1:
         return graph, None
-    (op,) = graph.operations
+    (op,) = live
     if op.primitive != "jit" or len(op.params) > 1 or op.params["graph"].library:
         return graph, None
     if not module.options.literal and (jit := _library_jit(module, traced)):
-        return _inlined(graph), jit
+        return _inlined(graph, op), jit
     whole = op.inputs == graph.inputs and op.outputs == graph.outputs
     if whole and traced.is_pure and _all_traced(traced):
         return op.params["graph"], JitDecorator(dotted("jax.jit"), True)
@@ -49,9 +49,8 @@ def _library_jit(module: Module, traced: Traced) -> JitDecorator | None:
     return None
 
 
-def _inlined(graph: Graph) -> Graph:
+def _inlined(graph: Graph, call: Operation) -> Graph:
     """A graph that is one call, with the call's operations in its place."""
-    (call,) = graph.operations
     operations: list[Operation] = []
     became: dict[Atom, Atom] = {}
 

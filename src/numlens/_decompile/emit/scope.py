@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import chain, count
 from typing import Protocol
 
 from numlens._decompile.emit.comments import COLUMNS, Commentary
 from numlens._decompile.emit.constants import Constants
 from numlens._decompile.emit.identifiers import FOREVER, Names, names_read_by
+from numlens._decompile.emit.layers import Layers
 from numlens._decompile.emit.naming import by_type, is_vague, label, part_of
 from numlens._decompile.emit.options import Options
 from numlens._decompile.emit.steps import (
     Deferred,
+    ForLoop,
     Function,
     Parameter,
     Pattern,
@@ -19,7 +22,7 @@ from numlens._decompile.emit.steps import (
     atoms_in,
     values_in,
 )
-from numlens._decompile.syntax import TUPLE, Code, FreeName, Slot, as_array
+from numlens._decompile.syntax import TUPLE, Code, ComprehensionVariable, FreeName, Slot, as_array
 from numlens._ir import Atom, Constant, Operation, Value
 
 INDENT = "    "
@@ -50,6 +53,7 @@ class Scope:
         self.depth: int = outer.depth + 1 if outer else 1
         self._definitions: list[str] = []  # The nested defs that the current statement needs.
         self._wholes: dict[Atom, Value] | None = None
+        self._layers = Layers(function.operations)
         self._last_use = {
             atom: place
             for place, code in enumerate([*(step.code for step in function.steps), function.result])
@@ -77,18 +81,45 @@ class Scope:
         return [f"def {name}({', '.join(parameters)}):", *indented(unpacking + self.body())]
 
     def body(self) -> list[str]:
-        steps, result = self.function.steps, self.function.result
-        commentary = Commentary(self.module.options, steps, self.depth * len(INDENT))
-        lines: list[str] = []
-        for place, step in enumerate(steps):
-            value = self.text(step.code)
-            target = self._target(step.target, place)
-            statement = f"{target} = {value}" if target.strip("_,() ") else value
-            lines += commentary.around(step, statement, self._take_definitions())
+        result = self.function.result
+        commentary = Commentary(self.module.options, self.function.steps, self.depth * len(INDENT))
+        lines = self._statements(commentary)
         statement = f"return {_returned(self.text(result), result, self.depth * len(INDENT))}"
         returned = tuple(Value(atom.type) for atom in self.function.returned)
         last = Step(returned, result, operation=_latest_producer(self.function.returned))
         return lines + commentary.around(last, statement, self._take_definitions())
+
+    def _statements(self, commentary: Commentary) -> list[str]:
+        lines: list[str] = []
+        for place, step in enumerate(self.function.steps):
+            if type(loop := step.code.parts[0]) is ForLoop:
+                header, body = self._for_loop(loop, Code(step.code.parts[1:]), place)
+                lines += [*commentary.around(step._replace(target=None), header, []), *body]
+                continue
+            value = self.text(step.code)
+            target = self._target(step.target, place)
+            statement = f"{target} = {value}" if target.strip("_,() ") else value
+            if target != value:  # A loop's variable may already hold its first value.
+                lines += commentary.around(step, statement, self._take_definitions())
+        return lines
+
+    def _for_loop(self, loop: ForLoop, sequence: Code, place: int) -> tuple[str, list[str]]:
+        """The first line, and the others. The body shares this function's variables."""
+        inner = Scope(self.module, loop.body, self)
+        variables = {inner.texts[carry]: carry for carry, _ in loop.carries}
+        inner.names = self.names.held_at(place, but=variables)
+        for name, carry in variables.items():
+            inner.names.claim(name, until=inner._last_use.get(carry, -1))
+        for carry, following in reversed(loop.carries):
+            inner.labels[following] = inner.texts[carry]
+        targets = [inner._target(pattern, -1) for _, pattern in loop.body.parameters]
+        header = f"for {', '.join(targets) or '_'} in {self.text(sequence)}:"
+        indent = inner.depth * len(INDENT)
+        lines = inner._statements(Commentary(self.module.options, loop.body.steps, indent))
+        moves = {inner.texts[carry]: inner.text(as_array(atom)) for carry, atom in loop.carries}
+        if moves := {name: text for name, text in moves.items() if name != text}:
+            lines.append(f"{', '.join(moves)} = {', '.join(moves.values())}")
+        return header, indented(lines)
 
     def text(self, code: Code) -> str:
         pieces = []
@@ -102,6 +133,8 @@ class Scope:
                 pieces.append(part.text)
             elif type(part) is Deferred:
                 pieces.append(part.write(self.labels))
+            elif type(part) is ComprehensionVariable:
+                pieces.append(self.names.unused(chain("ijk", (f"i{n}" for n in count(2)))))
             else:
                 assert type(part) is Function
                 pieces.append(self._nested(part))
@@ -109,14 +142,15 @@ class Scope:
 
     def name(self, value: Value, place: int = -1, wanted: str | None = None) -> str:
         """Give ``value`` its variable, from statement ``place`` on."""
-        self.labels[value] = wanted or self._label(value)
-        until = self._last_use.get(value, FOREVER)
-        self.texts[value] = self.names.claim(self.labels[value], place, until)
+        name = self.labels[value] = wanted or self._label(value)
+        if name.endswith("_term") and not wanted or not self.names.is_free(name, place):
+            name = self._layers.qualified(value, name)
+        self.texts[value] = self.names.claim(name, place, self._last_use.get(value, FOREVER))
         return self.texts[value]
 
     def _label(self, value: Value) -> str:
         """Where all that can be said is "product", also say what it is a part of."""
-        own = label(value, self.labels)
+        own = self._layers.label(value, self.labels)
         if not is_vague(value, own):
             return own
         if self._wholes is None:

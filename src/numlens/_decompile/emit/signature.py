@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 from numlens._decompile.emit.identifiers import Names, sanitised
 from numlens._decompile.emit.module import Module
-from numlens._decompile.emit.naming import by_type, word
+from numlens._decompile.emit.naming import by_type
 from numlens._decompile.emit.trees import leaves_with_code
 from numlens._decompile.syntax import Code, NoLiteral, expression, index, named
 from numlens._ir import Value
+from numlens._jax.path_labels import path_labels
 from numlens._jax.pytrees import HOST_TYPES
 from numlens._jax.trace.arguments import ArgumentPart, TracedArgument
 
 _ORDINALS = ("", "second_", "third_")
+_FEW_LEAVES = 3
 
 
 @dataclass
@@ -46,12 +48,15 @@ class MainSignature:
     """The parameters of the main function, and the leaves within them."""
 
     positional: list[str] = field(default_factory=list)
+    variadic: str | None = None  # Takes all the arguments of a flat program that has many.
     keyword: list[str] = field(default_factory=list)
     rest: str | None = None  # Takes the keyword arguments whose names Python would not allow.
     defaults: dict[str, str] = field(default_factory=dict)
     roots: list[Code] = field(default_factory=list)  # How the body reaches each argument.
     leaves: list[InputLeaf] = field(default_factory=list)
     static_leaves: list[FixedLeaf] = field(default_factory=list)
+    # The positions of the arguments that a copy made of arrays cannot replace.
+    unconverted: set[int] = field(default_factory=set)
 
     def default_of(self, position: int) -> str | None:
         """The default of an argument's parameter, if a call may leave the argument out."""
@@ -61,7 +66,8 @@ class MainSignature:
     def text(self, extra_keywords: Sequence[str]) -> str:
         parts = [f"{n}={self.defaults[n]}" if n in self.defaults else n for n in self.positional]
         keywords = [f"{n}={self.defaults[n]}" if n in self.defaults else n for n in self.keyword]
-        parts += ["*", *keywords, *extra_keywords] if keywords or extra_keywords else []
+        if self.variadic or keywords or extra_keywords:
+            parts += [f"*{self.variadic or ''}", *keywords, *extra_keywords]
         return ", ".join([*parts, f"**{self.rest}"] if self.rest else parts)
 
 
@@ -76,9 +82,24 @@ def flat_signature(module: Module, inputs: Sequence[Value]) -> MainSignature:
             wanted = "".join(_ORDINALS[seen[kind] - 1 : seen[kind]]) + kind
         name = names.claim(wanted)
         signature.positional.append(name)
-        on_host = not value.type.shape and value.type.kind == "array" and value.type.family != "key"
+        on_host = _may_be_number(value)
         signature.leaves.append(InputLeaf(value, name, named(name), name, name, on_host=on_host))
     return signature
+
+
+def variadic_signature(module: Module, inputs: Sequence[Value]) -> MainSignature:
+    """One parameter for all the inputs, of which the body takes slices."""
+    name = Names(module.names, record=module.locals).claim("args")
+    signature = MainSignature(variadic=name, roots=[named(name)])
+    for place, value in enumerate(inputs):
+        code, label = index(named(name), place), value.name or value.hint or by_type(value.type)
+        leaf = InputLeaf(value, name, code, module.text(code), label, on_host=_may_be_number(value))
+        signature.leaves.append(leaf)
+    return signature
+
+
+def _may_be_number(value: Value) -> bool:
+    return not value.type.shape and value.type.kind == "array" and value.type.family != "key"
 
 
 def tree_signature(
@@ -142,10 +163,10 @@ def _keep_trailing_defaults(signature: MainSignature) -> None:
 
 
 def _label(leaves: Sequence[InputLeaf]) -> None:
-    """Call each leaf by its last key, or by as many as tell it from the others."""
-    words = [[leaf.label, *filter(None, map(word, leaf.keys))] for leaf in leaves]
-    counts = Counter(tuple(path[-n:]) for path in words for n in range(1, len(path) + 1))
-    for leaf, path in zip(leaves, words, strict=True):
-        tails = (path[-n:] for n in range(1, len(path) + 1))
-        unique = (tail for tail in tails if counts[tuple(tail)] == 1 and not tail[0][0].isdigit())
-        leaf.label = "_".join(next(unique, path))
+    """Call each leaf by its last key, and by those that tell it from the others."""
+    labels = path_labels([(leaf.label, *leaf.keys) for leaf in leaves])
+    first = [(leaf.label, *leaf.keys) for leaf in leaves if leaf.parameter == leaves[0].parameter]
+    if len(first) > _FEW_LEAVES:  # The weights keep their short names beside the optimizer's state.
+        labels[: len(first)] = path_labels(first)
+    for leaf, label in zip(leaves, labels, strict=True):
+        leaf.label = label if leaf.keys and label else leaf.label

@@ -12,6 +12,7 @@ from numlens._ir import Atom, Operation, Value
 # Where results go: a value, a tuple of patterns, or None for something to ignore.
 Pattern = Value | tuple["Pattern", ...] | None
 T = TypeVar("T")
+ACCESS = "access"  # The primitive of an operation that only looks into a Python container.
 
 
 class Step(NamedTuple):
@@ -51,6 +52,7 @@ class Function(Unrendered):
     result: Code
     returned: Sequence[Atom]  # What the result was made of, before anything was inlined.
     used: set[Atom]
+    operations: Sequence[Operation] = ()  # Those of its graph, inlined or not.
     # The inputs that it takes from the enclosing function, not as parameters.
     captured: Mapping[Value, Atom] = field(default_factory=dict)
     # For inputs without a name of their own, the operands whose names they borrow.
@@ -59,6 +61,21 @@ class Function(Unrendered):
 
     def width(self) -> int:
         return self.lambda_width or len(self.name)
+
+
+@dataclass(eq=False)
+class ForLoop(Unrendered):
+    """The first part of the code of a ``for`` statement. The other parts give its sequence.
+
+    The body's parameters are the loop's targets. Each carry is a variable that the body captures,
+    with the atom that it holds next.
+    """
+
+    body: Function
+    carries: Sequence[tuple[Value, Atom]]
+
+    def width(self) -> int:
+        return sum(len("for x_item in ") for _ in self.body.parameters)
 
 
 def packed(atoms: Sequence[T]) -> T | tuple[T, ...] | None:
@@ -82,4 +99,6 @@ def atoms_in(code: Code) -> list[Atom]:
             atoms.append(part.atom)
         elif type(part) is Function:
             atoms += part.captured.values()
+        elif type(part) is ForLoop:
+            atoms += part.body.captured.values()
     return atoms

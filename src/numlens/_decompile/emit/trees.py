@@ -63,7 +63,7 @@ def _step(part: TreePart, entry: Hashable) -> TreePart | None:
     code, node, path, keys = part
     path = (*path, entry)
     if is_variable(node):
-        read = index(code, ...) if _holds_plain_array(node) else method(code, "get_raw_value")
+        read = index(code, ...) if holds_plain_array(node) else method(code, "get_raw_value")
         return TreePart(read, _content(node), path, keys)
     key = key_of(entry)
     with suppress(LookupError, AttributeError, TypeError, ValueError):
@@ -80,7 +80,7 @@ def _content(variable: object) -> object:
     return jax.tree.leaves(variable, is_leaf=lambda node: node is not variable)[0]
 
 
-def _holds_plain_array(variable: object) -> bool:
+def holds_plain_array(variable: object) -> bool:
     """Whether ``variable[...]`` is just the array that an NNX variable holds, with no hook run."""
     hooked = hasattr(variable, "on_get_value") or hasattr(variable, "on_set_value")
     subclasses = (
@@ -95,7 +95,7 @@ def _holds_plain_array(variable: object) -> bool:
 def store(owner: TreePart, entry: Hashable, value: Code, same_type: bool) -> Code:
     """The statement that puts ``value`` into ``owner``. ``same_type`` is as it was there before."""
     if is_variable(owner.value):
-        if same_type and _holds_plain_array(owner.value):
+        if same_type and holds_plain_array(owner.value):
             return assignment(index(owner.code, ...), value)
         return method(owner.code, "set_raw_value", value)
     if isinstance(entry, tree_util.GetAttrKey):

@@ -7,7 +7,7 @@ from numlens._decompile.emit.docstring import docstring
 from numlens._decompile.emit.module import Module
 from numlens._decompile.emit.scope import indented
 from numlens._decompile.emit.signature import MainSignature
-from numlens._decompile.syntax import Code, call, expression, named
+from numlens._decompile.syntax import Code, call, expression, named, starred
 from numlens._jax.transforms import Transform
 
 
@@ -32,6 +32,7 @@ def wrapper_lines(
             options = {key: expression(value) for key, value in transform.options.items()}
             code = call(f"jax.{transform.name}", code, **options)
     arguments = [named(parameter) for parameter in signature.positional]
+    arguments += [starred(named(signature.variadic))] if signature.variadic else []
     arguments += [Code(("**", *named(signature.rest).parts))] if signature.rest else []
     code = call(code, *arguments, **{key: named(key) for key in signature.keyword})
     body = [*docstring(wrapper.title, MainSignature(), ()), f"return {module.text(code)}"]

@@ -1,14 +1,14 @@
 """Whether two functions agree at some types: by their graphs, or by their values."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numlens._decompile.simplify import Simplifier
-from numlens._ir import Graph, Operation, Type, Value, all_operations, fingerprint
+from numlens._decompile.simplify.equality import compute_alike
+from numlens._ir import Type, all_operations
 from numlens._jax.invocation import Function
 from numlens._jax.trace.traced import Traced
 
@@ -20,25 +20,7 @@ _TOLERANCE = 4
 
 def computes_alike(first: Traced, second: Traced) -> bool:
     """Whether both give the same results by the same operations, in whatever order."""
-    if any(op.effectful for each in (first, second) for op in all_operations(each.graph)):
-        return False
-    return first.outputs == second.outputs and _dataflow(first.graph) == _dataflow(second.graph)
-
-
-def _dataflow(graph: Graph) -> Hashable:
-    """The fingerprint of the simplified graph, with its operations in the order of their use."""
-    graph = Simplifier(literal=False).simplify(graph)
-    ordered: dict[Operation, None] = {}
-    pending = [atom.producer for atom in graph.outputs if isinstance(atom, Value)]
-    while pending:
-        operation = pending[-1]
-        operands = operation.inputs if operation and operation not in ordered else ()
-        producers = (atom.producer for atom in operands if isinstance(atom, Value))
-        if missing := [each for each in producers if each and each not in ordered]:
-            pending += missing
-        elif done := pending.pop():
-            ordered[done] = None
-    return fingerprint(Graph(graph.inputs, list(ordered), graph.outputs))
+    return first.outputs == second.outputs and compute_alike(first.graph, second.graph, False)
 
 
 def gives_same_values(traced: Traced, original: Function, repaired: Function) -> bool:

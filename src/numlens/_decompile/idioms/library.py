@@ -111,6 +111,11 @@ def propose(op: Operation) -> Iterator[Code]:
             yield from islice(guesses, _MOST_GUESSES)
 
 
+def could_name(graph: Graph) -> bool:
+    """Whether a public function of JAX has the name of this one."""
+    return bool(graph.name and (graph.name in _RENAMED or _public(graph.name)))
+
+
 @cache
 def _public(name: str) -> tuple[str, ...]:
     if name in _RENAMED:

@@ -17,7 +17,7 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "
 # The result at one element is the same whether it is computed alone or among many.
 _POINTWISE = (
     *_MIRRORED,
-    *("add", "sub", "mul", "neg", "max", "min", "and", "or", "xor", "not", "select_n"),
+    *("add", "sub", "mul", "neg", "square", "max", "min", "and", "or", "xor", "not", "select_n"),
     *("convert_element_type", "shift_left", "shift_right_logical", "shift_right_arithmetic"),
 )
 _BROADCASTING = ("pow", "atan2", "rem", "nextafter", "div")

@@ -14,7 +14,7 @@ Rule = Callable[["Builder", Operation], Atom | None]
 class Builder:
     def __init__(self, rules: Mapping[str, Sequence[Rule]] | None) -> None:
         """Without ``rules``, each operation is added just as it is."""
-        self.backward = False
+        self.backward = self.moved = False
         self.operations: list[Operation] = []
         self.model = Operation("", [], [])  # New operations take their origin from this one.
         self._rules = rules
@@ -45,6 +45,7 @@ class Builder:
             model.equation,
             model.traced_as,
             model.printed,
+            self.moved,
         )
         if self._rules is None:
             self.operations.append(operation)

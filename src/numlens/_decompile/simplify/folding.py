@@ -26,6 +26,7 @@ _FUNCTIONS: dict[str, Callable[..., ArrayLike]] = {
     "neg": operator.neg,
     "not": operator.invert,
     "or": operator.or_,
+    "square": lambda x: x * x,
     "sub": operator.sub,
 }
 

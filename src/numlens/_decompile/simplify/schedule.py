@@ -7,7 +7,8 @@ from numlens._ir.rewrite import prune
 def scheduled(graph: Graph) -> tuple[list[Operation], set[Operation]]:
     """The live operations in their new order, and those that were moved."""
     live = prune(graph.operations, graph.outputs)
-    late = _residuals(graph) if any(operation.backward for operation in live) else set()
+    has_backward = not graph.is_scheduled and any(operation.backward for operation in live)
+    late = _residuals(graph) if has_backward else set()
     if not late:
         return live, late
     waiting, ordered = set(late), []

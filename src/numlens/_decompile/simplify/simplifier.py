@@ -51,7 +51,7 @@ class Simplifier:
             operations = builder.operations
             if not self._literal:
                 operations = prune(operations, outputs)
-            self._done[key] = Graph(inputs, operations, outputs, graph.name, graph.library)
+            self._done[key] = replace(graph, inputs=inputs, operations=operations, outputs=outputs)
         return self._done[key]
 
     def _replay(
@@ -62,7 +62,8 @@ class Simplifier:
         operations, late = (graph.operations, set()) if self._literal else scheduled(graph)
         for operation in operations:
             if not inlining:
-                builder.model, builder.backward = operation, operation.backward or operation in late
+                builder.model, builder.moved = operation, operation.moved or operation in late
+                builder.backward = operation.backward or builder.moved
             operands = [atoms.get(atom, atom) for atom in operation.inputs]
             results = self._add(operation, operands, builder)
             for old, new in zip(operation.outputs, results, strict=True):

@@ -1,5 +1,6 @@
 """Calls, operators and subscripts. Each operand may be code, an atom or plain data."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -7,6 +8,7 @@ from numlens._decompile.syntax.code import (
     AND,
     ARGUMENT,
     COMPARISON,
+    ITEM,
     NOT,
     OR,
     POWER,
@@ -81,6 +83,36 @@ def joined(word: Literal["and", "or"], conditions: Sequence[Code]) -> Code:
         return conditions[0]
     parts = [part for condition in conditions for part in (f" {word} ", *condition.within(NOT))]
     return Code(tuple(parts[1:]), ARGUMENT)
+
+
+def conditional(chosen: object, test: Code, otherwise: object) -> Code:
+    """``chosen if test else otherwise``."""
+    first, second = (expression(value).within(NOT) for value in (chosen, otherwise))
+    return Code((*first, " if ", *test.within(NOT), " else ", *second), ARGUMENT)
+
+
+def comprehension(element: Code, source: Code) -> Code:
+    """A list of ``element`` for each ``ITEM`` of ``source``."""
+    return Code(("[", *element.parts, " for ", *ITEM.parts, " in ", *source.within(NOT), "]"))
+
+
+def numbered_string(before: str, after: str) -> Code | None:
+    """An f-string with ``ITEM`` between two texts. None if a text would need an escape."""
+    if not re.fullmatch(r"[\w ./~:-]*", before + after, re.ASCII):
+        return None
+    return Code((f'f"{before}{{', *ITEM.parts, f'}}{after}"'))
+
+
+def starred(sequence: Code) -> Code:
+    """``*sequence``, as an item of a list or a tuple."""
+    return Code(("*", *sequence.within(PRIMARY)), ARGUMENT)
+
+
+def mapping(pairs: Sequence[tuple[object, object]], others: Sequence[Code]) -> Code:
+    """A dict of the pairs, and of the items of other dicts."""
+    unpacked = [Code(("**", *other.within(PRIMARY))) for other in others]
+    own = [Code((*items([key]), ": ", *items([value]))) for key, value in pairs]
+    return Code(("{", *items([*unpacked, *own]), "}"))
 
 
 def index(owner: object, *keys: object) -> Code:

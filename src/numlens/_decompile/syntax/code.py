@@ -28,6 +28,7 @@ _IMPORTS = {
     "partial": "functools:partial",
     "PartitionSpec": "jax.sharding:PartitionSpec",
     "Path": "pathlib:Path",
+    "SimpleNamespace": "types:SimpleNamespace",
     "sparse": "jax.experimental:sparse",
     "threefry_2x32": "jax.extend.random:threefry_2x32",
 }
@@ -73,6 +74,13 @@ class Unrendered:
         raise NotImplementedError
 
 
+class ComprehensionVariable(Unrendered):
+    """The variable of a comprehension. It gets a name that hides no other."""
+
+    def width(self) -> int:
+        return 1
+
+
 Part = str | Slot | FreeName | Unrendered
 
 
@@ -88,6 +96,9 @@ class Code(NamedTuple):
         if len(parts) == 1 and type(parts[0]) is Slot:
             return (Slot(parts[0].atom, precedence),)
         return parts if self.precedence >= precedence else ("(", *parts, ")")
+
+
+ITEM = Code((ComprehensionVariable(),))
 
 
 class NoLiteral(ValueError):

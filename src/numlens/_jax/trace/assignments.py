@@ -21,6 +21,7 @@ class Source:
     # For each function, by its first line: its parameters, and how it unpacks any of them.
     parameters: dict[int, tuple[str, ...]] = field(default_factory=dict)
     unpacked: dict[int, dict[str, Targets]] = field(default_factory=dict)
+    loops: list[range] = field(default_factory=list)  # The lines of each ``for`` and ``while``.
 
 
 def source_of(path: str) -> Source:
@@ -44,6 +45,8 @@ def _parse(text: str) -> Source:
             _record(source, node.target, node.value)
         elif isinstance(node, ast.AugAssign):
             _record(source, node.target, node)
+        elif isinstance(node, (ast.For, ast.While)):
+            source.loops.append(range(node.lineno, (node.end_lineno or node.lineno) + 1))
         elif isinstance(node, ast.FunctionDef):
             first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             source.parameters[first] = tuple(parameter.arg for parameter in node.args.args)

@@ -7,13 +7,13 @@ expression, and the backward value that enters a span is the cotangent of the va
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
-from numlens._ir import Graph, Operation, Origin, Value
+from numlens._ir import Atom, Graph, Operation, Origin, Value
 from numlens._jax import internals
+from numlens._jax.path_labels import keys_in, path_labels
 from numlens._jax.trace.assignments import Source, Targets, source_of
 
-_PATH_WORD = re.compile(r"[^\W\d]\w*")
 _ITEM = re.compile(r"(\w+)\[(\d+)\]")
 # JAX's functions that are worth naming a value after, when they have to be written out.
 COMPOSITES = frozenset({"gelu", "softmax", "logsumexp", "standardize", "dot_product_attention"})
@@ -21,6 +21,8 @@ _EMPTY_NAMES = frozenset(
     {"ans", "mul", "out", "output", "outputs", "res", "result", "ret", "tmp", "val"}
 )
 _ACTIVATIONS = frozenset({"tanh", "logistic", "custom_jvp_call", "jit"})
+
+_Kind = tuple[Origin | None, Hashable]
 
 
 def name_inputs(inputs: Sequence[Value], paths: Sequence[str] | None, place: str) -> None:
@@ -30,9 +32,10 @@ def name_inputs(inputs: Sequence[Value], paths: Sequence[str] | None, place: str
     items = [_ITEM.fullmatch(path) for path in paths]
     counts = Counter(item[1] for item in items if item)
     source, line = _definition(place) if counts else (Source(), 0)
-    for value, path, item in zip(inputs, paths, items, strict=True):
+    labels = path_labels(list(map(keys_in, paths)))
+    for value, path, item, label in zip(inputs, paths, items, labels, strict=True):
         if item is None:
-            value.name = next(reversed(_PATH_WORD.findall(path)), None)
+            value.name = path if path.isidentifier() else label or None
         elif len(names := source.unpacked.get(line, {}).get(item[1], ())) == counts[item[1]]:
             value.name = names[int(item[2])] if int(item[2]) < len(names) else None
         elif "args" not in item[1]:
@@ -59,6 +62,8 @@ class Naming:
         self.assigned: dict[Origin, Targets] = {}
         self.left: dict[Origin, Value] = {}  # The latest forward value to leave each place.
         self.stands_for: dict[Value, Value] = {}
+        # The values that have left, by the place that made them and their type. A loop makes many.
+        self.alike: dict[_Kind, dict[Value, None]] = {}
 
     def name_values(self, graph: Graph) -> None:
         forward = [op for op in graph.operations if op.origin and not op.backward]
@@ -87,9 +92,15 @@ class Naming:
         # In a higher derivative, one span has the cotangents of several passes.
         if any(internals.derivative_order(op.equation) > 1 for op in backward[:1] + backward[-1:]):
             return
+        found: dict[Value, Value] = {}
         for operation in backward:
             for atom in operation.inputs if operation.primitive != "add_any" else ():
-                if not isinstance(atom, Value) or atom.primal or not operation.origin:
+                if (
+                    not isinstance(atom, Value)
+                    or atom.primal
+                    or atom in found
+                    or not operation.origin
+                ):
                     continue
                 source = atom.producer
                 if (
@@ -98,7 +109,26 @@ class Naming:
                     else atom in inputs
                 ):
                     primal = self._primal(atom, operation.origin, source.origin if source else None)
-                    atom.primal = primal and self.stands_for.get(primal, primal)
+                    found |= {atom: primal} if primal else {}
+        self._pair_in_turn(found)
+        if backward:
+            _pair_gradients(graph)
+
+    def _pair_in_turn(self, found: Mapping[Value, Value]) -> None:
+        """``found`` has the last value of its kind for each cotangent. They come in reverse."""
+        cotangents: dict[Value, list[Value]] = {}
+        for cotangent, last in found.items():
+            cotangents.setdefault(last, []).append(cotangent)
+        for last, own in cotangents.items():
+            alike = list(self.alike[_kind(last)])
+            earlier = alike[alike.index(last) :: -1]
+            each, left_over = divmod(len(own), len(earlier))
+            if not (each and left_over):
+                primals = [primal for primal in earlier for _ in range(max(each, 1))]
+            else:  # The counts do not fit, but a name of the user's is the same each time.
+                primals = [last] * len(own) if last.name else []
+            for cotangent, primal in zip(own, primals, strict=False):
+                cotangent.primal = self.stands_for.get(primal, primal)
 
     def _crossed(self, inner: Origin, other: Origin | None) -> list[Origin]:
         """The places around ``inner`` that are not around ``other``, outermost first."""
@@ -123,6 +153,7 @@ class Naming:
             return False
         assert producer.origin is not None
         crossed = self._crossed(producer.origin, user)
+        self.alike.setdefault(_kind(value), {})[value] = None
         for place in crossed:
             self.left[place] = value
             if value.name is None and (targets := self._targets(place)):
@@ -148,6 +179,37 @@ class Naming:
             ):
                 return last
         return None
+
+
+def _kind(value: Value) -> _Kind:
+    return value.producer.origin if value.producer else None, value.type.dtype_shape
+
+
+def _pair_gradients(graph: Graph) -> None:
+    """Pair each input with its gradient, which leaves the backward pass where the input was read.
+
+    Where an operation has two operands of one type, nothing shows which has the gradient.
+    """
+    readers: dict[_Kind, list[Value | None]] = {}
+    leaving: dict[Atom, None] = dict.fromkeys(graph.outputs)
+    for operation in graph.operations:
+        if operation.backward:
+            continue
+        leaving.update(dict.fromkeys(operation.inputs))
+        for atom in operation.inputs:
+            if type(atom) is Value and atom.producer is None and atom.type.inexact:
+                is_alone = sum(other.type == atom.type for other in operation.inputs) == 1
+                known = readers.setdefault((operation.origin, atom.type.dtype_shape), [])
+                known += [] if atom in known[-1:] else [atom if is_alone else None]
+    gradients: dict[_Kind, list[Value]] = {}
+    for operation in graph.operations:
+        for value in operation.outputs if operation.backward and operation.origin else ():
+            if value in leaving:
+                gradients.setdefault(_kind(value), []).append(value)
+    for kind, values in gradients.items():
+        if len(inputs := readers.get(kind, [])) == len(values):
+            for value, primal in zip(values, reversed(inputs), strict=True):
+                value.primal = primal or value.primal
 
 
 def _is_telling(name: str | None, producer: Operation) -> bool:

@@ -18,6 +18,7 @@ from numlens._decompile.emit.primitives import (  # noqa: F401 - importing regis
     random,
     reductions,
     refs,
+    rolled,
     shapes,
     sharding,
     sparse,
