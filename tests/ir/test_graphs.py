@@ -10,7 +10,7 @@ from jax import lax
 
 from numlens._decompile.execute import Runner
 from numlens._decompile.simplify import Simplifier
-from numlens._decompile.type_check import check_types
+from numlens._decompile.type_check import SpeltDefinitions
 from numlens._explain.shadow.arithmetic import EXACT
 from numlens._ir import Graph, Type, While, control_of, fingerprint
 from numlens._ir.rewrite import dependents, first_equals, prune
@@ -36,7 +36,7 @@ def graph_of(function):
 @pytest.mark.parametrize("function", PROGRAMS.values(), ids=PROGRAMS)
 def test_each_form_of_a_graph_runs_alike_in_each_interpreter(function):
     live = graph_of(function)
-    printed = read_text(str(jax.make_jaxpr(function)(X, Y)), None, check_types).graph
+    printed = read_text(str(jax.make_jaxpr(function)(X, Y)), None, SpeltDefinitions()).graph
     for graph in (live, Simplifier(literal=False).simplify(live), printed):
         [by_jax] = Runner().run(graph, [X, Y])
         [by_mpmath] = compute(EXACT, graph, [EXACT.lift(X), EXACT.lift(Y)])

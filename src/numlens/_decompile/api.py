@@ -81,10 +81,10 @@ def write(
 
 def _read(jaxpr: object, consts: Sequence[object] | None) -> Traced:
     if isinstance(jaxpr, str):
-        from numlens._decompile.type_check import check_types
+        from numlens._decompile.type_check import SpeltDefinitions
         from numlens._jax.printed import read_text
 
-        return read_text(jaxpr, consts, check_types)
+        return read_text(jaxpr, consts, SpeltDefinitions())
     if not isinstance(jaxpr, (Jaxpr, ClosedJaxpr)):
         raise NumlensError(
             f"expected a jaxpr or its printed text, but got a {type(jaxpr).__name__}. "

@@ -12,7 +12,9 @@ from typing import Literal
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 
+from numlens._decompile.emit.primitives.registry import SPELLINGS
 from numlens._decompile.plain import alone, as_function
 from numlens._ir import (
     Atom,
@@ -28,6 +30,7 @@ from numlens._ir import (
     subgraphs,
 )
 from numlens._jax.dtypes import needs_x64
+from numlens._jax.open_calls import OPEN_CALL
 from numlens._jax.printed.builder import reported_at
 from numlens._jax.printed.extract import Malformed, Position
 from numlens._jax.types import abstract, type_of
@@ -36,9 +39,18 @@ Axes = tuple[tuple[str, int], ...]  # The mesh axes in scope, with their sizes.
 _TYPES_SHOWN = 8  # In one message.
 
 
-def check_types(graph: Graph) -> None:
-    """Raise ``Malformed`` at the first operation whose types do not fit, or ``Unsupported``."""
-    _TypeChecker().visit(graph, ())
+class SpeltDefinitions:
+    """What the plain spellings say of the primitives."""
+
+    def knows(self, primitive: str) -> bool:
+        return primitive in SPELLINGS
+
+    def result_types(self, operation: Operation) -> list[Type]:
+        return [type_of(aval)._replace(weak=False) for aval in _traced(operation, ()).out_avals]
+
+    def check(self, graph: Graph) -> None:
+        """Raise ``Malformed`` at the first operation whose types do not fit, or ``Unsupported``."""
+        _TypeChecker().visit(graph, ())
 
 
 class _TypeChecker:
@@ -208,19 +220,23 @@ def _retrace(op: Operation, axes: Axes) -> None:
     names = {name for name in (used if isinstance(used, tuple) else [used]) if type(name) is str}
     if not names <= dict(axes).keys() and ("axis_name" in op.params or op.primitive[0] == "p"):
         return  # The text is the body of a pmap, whose size it does not give.
-    graph = alone(op)
-    with (
-        jax.enable_x64(needs_x64(graph) or jax.config.read("jax_enable_x64")),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        operands = map(abstract, _types(op.inputs))
-        traced = jax.make_jaxpr(as_function(graph), axis_env=axes)(*operands)
+    traced = _traced(op, axes)
     _agree(f"the results of {op.primitive}", _types(op.outputs), map(type_of, traced.out_avals))
     # JAX's functions take a number for a tuple of one, and the rest of numlens does not.
     for equation in (each for each in traced.eqns if each.primitive.name == op.primitive):
         for key, value in op.params.items():
             if type(value) in (int, bool) and isinstance(equation.params.get(key), tuple):
                 raise Malformed(f"{key} should be a tuple, such as ({value},).")
+
+
+def _traced(op: Operation, axes: Axes) -> ClosedJaxpr:
+    graph = alone(op)
+    with (
+        jax.enable_x64(needs_x64(graph) or jax.config.read("jax_enable_x64")),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        operands = map(abstract, _types(op.inputs))
+        return jax.make_jaxpr(as_function(graph), axis_env=axes)(*operands)
 
 
 _RULES: dict[str, Callable[[Operation, Axes], None]] = {
@@ -232,6 +248,7 @@ _RULES: dict[str, Callable[[Operation, Axes], None]] = {
     ),
     "freeze": _with_kind("array"),
     "jit": _jit,
+    OPEN_CALL: lambda op, axes: None,
     "pvary": _identity,
     "remat2": _checkpoint,
     "new_ref": _with_kind("ref"),

@@ -22,7 +22,7 @@ def all_operations(graph: Graph) -> Iterator[Operation]:
     while pending:
         for operation in pending.pop().operations:
             yield operation
-            for inner in subgraphs(operation):
+            for inner in subgraphs(operation) if operation.params else ():
                 if inner not in seen:
                     seen.add(inner)
                     pending.append(inner)

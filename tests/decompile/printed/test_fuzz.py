@@ -8,7 +8,7 @@ import jax
 import pytest
 
 import numlens
-from numlens._decompile.type_check import check_types
+from numlens._decompile.type_check import SpeltDefinitions
 from numlens._jax.printed import read_text
 from numlens._jax.types import abstract
 from tests.decompile.printed.test_versions import CURRENT, EARLIER, X
@@ -43,7 +43,7 @@ def run(seed, count):
         text = damaged(rng, rng.choice(texts))
         try:
             program = numlens.decompile_jaxpr(text)
-            graph = read_text(text, None, check_types).graph
+            graph = read_text(text, None, SpeltDefinitions()).graph
             with warnings.catch_warnings(action="ignore"):
                 results = jax.eval_shape(program, *(abstract(v.type) for v in graph.inputs))
             found = [(leaf.dtype, leaf.shape) for leaf in jax.tree.leaves(results)]

@@ -18,7 +18,7 @@ from numlens._cli.target.values import ArgumentReader
 from numlens._decompile import Program, write
 from numlens._decompile.emit.options import Options
 from numlens._decompile.printed_function import printed_function
-from numlens._decompile.type_check import check_types
+from numlens._decompile.type_check import SpeltDefinitions
 from numlens._errors import NumlensError
 from numlens._ir import Graph
 from numlens._jax.dtypes import needs_x64
@@ -63,7 +63,7 @@ class PrintedTarget:
 
     def __init__(self, text: NamedText, request: Request) -> None:
         self._text, self._request = text, request
-        self._traced = read_text(text, None, check_types)
+        self._traced = read_text(text, None, SpeltDefinitions())
         if request.x64 or needs_x64(self._traced.graph):
             use_x64()
 
@@ -115,7 +115,10 @@ class PrintedTarget:
         missing = sum(value.elided for value in traced.graph.inputs)
         if given:
             consts = given[:missing] if len(given) == len(traced.graph.inputs) else given
-            traced, missing = read_text(self._text, consts, check_types), missing - len(consts)
+            traced, missing = (
+                read_text(self._text, consts, SpeltDefinitions()),
+                missing - len(consts),
+            )
         if request.differentiated is None:
             return write(traced, **asdict(options))
         args = tuple(abstract(value.type) for value in traced.graph.inputs)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from enum import Enum, auto
 from functools import cached_property
+from itertools import islice
 
 from numlens._decompile.generated import GeneratedModule
 from numlens._decompile.guards.comparison import computes_alike, gives_same_values
@@ -47,7 +48,7 @@ class Prober:
         assert traced.function is not None
         self.traced, self.draft = traced, draft
         self._function, self._write, self._repaired = traced.function, write, repaired
-        operations = sum(1 for _ in all_operations(traced.graph))
+        operations = len(list(islice(all_operations(traced.graph), _MOST_OPERATIONS + 1)))
         self.probes_left = min(_MOST_PROBES, _MOST_OPERATIONS // max(operations, 1))
 
     def with_types(self, changed: Mapping[int, Type], second_look: bool = False) -> ProbeResult:

@@ -144,6 +144,9 @@ def _comparison(code: Code, value: object) -> Check | None:
     except NoLiteral:
         field = "name" if isinstance(value, enum.Enum) else "__name__"
     if isinstance(name := getattr(value, field, None), str):
+        if isinstance(value, jax.stages.Wrapped) and f" {name} " in repr(value):
+            # A copy of a jitted function, as ``deepcopy`` makes of a model's, has lost its name.
+            return Check(binary(f" {name} ", "not in", call("repr", code)), code, f"={name}")
         return Check(binary(attribute(code, field), "!=", name), code, f"={name}")
     return None
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from numlens._decompile.plain import as_function
+from numlens._decompile.rolling.expand import RESHAPING
 from numlens._decompile.rolling.repeat import MOVABLE, Repeat
 from numlens._decompile.rolling.thresholds import MOST_FAILED_CHECKS
 from numlens._decompile.simplify import Simplifier
@@ -17,6 +18,9 @@ from numlens._decompile.simplify.equality import compute_alike
 from numlens._ir import Atom, Graph, Operation, fingerprint, frozen, subgraphs
 from numlens._jax.trace.live import read_function
 from numlens._jax.trace.rule_equality import differentiate_alike
+
+# The commonest, whose parameters have no float or graph, and so can be compared as they are.
+_WITH_PLAIN_PARAMETERS = RESHAPING | {"dot_general", "integer_pow", "reduce_max", "reduce_sum"}
 
 
 class Likeness:
@@ -66,6 +70,8 @@ class Likeness:
             return *types, *inner, frozen({key: params[key] for key in rest})
         if not params:
             return tuple(types)
+        if op.primitive in _WITH_PLAIN_PARAMETERS:
+            return *types, *params.items()
         if not any(subgraphs(op)):
             return *types, frozen(params)
         key = op.primitive, frozen({k: v for k, v in params.items() if k != "rule"}, self._number)

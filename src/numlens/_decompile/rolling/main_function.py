@@ -14,14 +14,14 @@ from numlens._decompile.emit.signature import MainSignature
 from numlens._decompile.emit.trees import holds_plain_array
 from numlens._decompile.rolling import views
 from numlens._decompile.rolling.containers import Container, Layout, Part
-from numlens._decompile.rolling.nested import SMALLEST_GRAPH, finished
+from numlens._decompile.rolling.nested import finished, is_small
 from numlens._decompile.rolling.packing import as_list, as_tree, code_of
 from numlens._decompile.rolling.repeat import Atoms
 from numlens._decompile.rolling.roller import Roller
 from numlens._decompile.rolling.store import Store
 from numlens._decompile.rolling.thresholds import FEWEST_LEAVES, MOST_SEPARATE_ARRAYS
 from numlens._decompile.syntax import Code, call
-from numlens._ir import TREE, Atom, Graph, Operation, Value, all_operations
+from numlens._ir import TREE, Atom, Graph, Operation, Value
 from numlens._ir.rewrite import prune
 from numlens._jax.pytrees import containers_in, flatten, is_variable, key_of, level_of
 from numlens._jax.trace.arguments import ArgumentPart
@@ -40,7 +40,7 @@ def rolled(
 ) -> MainGraph | None:
     """The main function with its repeats rolled up. None if it is best left as it is."""
     is_narrow = len(graph.outputs) <= MOST_SEPARATE_ARRAYS
-    if is_narrow and sum(1 for _ in all_operations(graph)) < SMALLEST_GRAPH:
+    if is_narrow and is_small(graph):
         return None
     return _MainRoller(module, traced, graph, signature).rolled()
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from collections.abc import Container as Holds
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from numlens._decompile.idioms.library import could_name
@@ -14,7 +15,7 @@ from numlens._ir import TREE, Atom, Graph, Operation, Scan, Value, all_operation
 from numlens._ir.rewrite import is_sharded, map_graphs
 from numlens._jax.path_labels import path_labels
 
-SMALLEST_GRAPH = 10  # Operations. Fewer have no repeat that is worth rolling up.
+_SMALLEST_GRAPH = 10  # Operations. Fewer have no repeat that is worth rolling up.
 _CALLS = ("jit", "remat2", "closed_call")
 # Their graphs are compared with each other or with JAX's own, so they must stay as they are.
 _COMPARED = ("custom_jvp_call", "custom_vjp_call", "custom_linear_solve")
@@ -59,7 +60,7 @@ class NestedGraphs:
         """A graph that takes and gives its arrays one by one."""
         if graph not in self._rolled:
             self._rolled[graph] = graph
-            if sum(1 for _ in all_operations(graph)) >= SMALLEST_GRAPH:
+            if not is_small(graph):
                 copy, store = self._expand(graph), Store()
                 if self._roll(copy, store):
                     outputs = [store.available(atom) for atom in copy.outputs]
@@ -98,6 +99,10 @@ class NestedGraphs:
         values = [_given(bundle, op.outputs, store, "results") for bundle in returned]
         store.add(replace(op, inputs=operands, outputs=values, params=params))
         return True
+
+
+def is_small(graph: Graph) -> bool:
+    return len(list(islice(all_operations(graph), _SMALLEST_GRAPH))) < _SMALLEST_GRAPH
 
 
 def finished(copy: Graph, inputs: Sequence[Value], store: Store, outputs: Sequence[Atom]) -> Graph:

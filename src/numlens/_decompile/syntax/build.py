@@ -27,7 +27,9 @@ from numlens._decompile.syntax.literals import as_array, expression, items
 # For each operator: its precedence, and what it demands of its left and right operands. Mixed
 # bitwise operators get parentheses that Python does not need, because few readers know their order.
 _BINARY = {
-    **dict.fromkeys(("<", "<=", "==", "!=", ">=", ">", "is not"), (COMPARISON, SHIFT, SHIFT)),
+    **dict.fromkeys(
+        ("<", "<=", "==", "!=", ">=", ">", "is not", "not in"), (COMPARISON, SHIFT, SHIFT)
+    ),
     "|": (OR, OR, SUM),
     "^": (XOR, SUM, SUM),
     "&": (AND, AND, SUM),

@@ -3,11 +3,16 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from numlens._errors import NumlensError
 from numlens._ir import Atom, Constant, Graph, Operation, Origin, Span, Type, Value, subgraphs
+from numlens._jax.open_calls import OPEN_CALL, open_call_parameters
 from numlens._jax.printed import inference
+from numlens._jax.printed.definitions import Definitions
 from numlens._jax.printed.dialects import modernise
 from numlens._jax.printed.elided_constants import ELIDED, Nesting, pass_on
 from numlens._jax.printed.equations import LITERAL_NAMES, is_name
@@ -17,7 +22,7 @@ from numlens._jax.printed.pending_equation import PendingEquation
 from numlens._jax.printed.tree import Document, Equation, Lambda, Word
 from numlens._jax.printed.types import TypeReader, literal
 from numlens._jax.printed.underscores import Underscores, ambiguity
-from numlens._jax.printed.untyped import DtypeGroups
+from numlens._jax.printed.untyped import UntypedInputs
 from numlens._jax.printed.values import ParameterReader, Unreadable
 from numlens._jax.printed.views import read_view
 from numlens._jax.versions import normalise
@@ -73,7 +78,12 @@ def reported_at(place: Position, primitive: str = "") -> Iterator[None]:
 class GraphBuilder:
     """Builds the graphs of one text. ``known`` has the left-out constants that were given."""
 
-    def __init__(self, document: Document, path: str, types: TypeReader, nesting: Nesting) -> None:
+    def __init__(
+        self, document: Document, path: str, nesting: Nesting, definitions: Definitions
+    ) -> None:
+        types = TypeReader()
+        self.left_open: dict[str, None] = {}  # The primitives that have no definition.
+        self._main, self._definitions = document.main, definitions
         self.known: dict[Word, Constant] = {}
         self.losses: set[str] = set()
         self._path, self._backward = path, document.backward_lines
@@ -85,12 +95,15 @@ class GraphBuilder:
         )  # The results that may be the wrong `_`.
         self._homonyms: Counter[Value] = Counter()
         self._typed_literals = False
-        self._dtypes: DtypeGroups | None = None  # Only for a text with no types.
 
-    def main(self, jaxpr: Lambda) -> Graph:
-        if not all(word.type for word in jaxpr.inputs):
+    @cached_property
+    def _untyped(self) -> UntypedInputs:
+        return UntypedInputs(self._main, self._nesting, self._parameter_reader)
+
+    def main(self) -> Graph:
+        jaxpr = self._main
+        if not all(word.type for word in (*jaxpr.constants, *jaxpr.inputs)):
             self.losses.add("types")
-            self._dtypes = DtypeGroups(jaxpr, self._nesting)
         elided = tuple(word for word in self._nesting.elided if word not in self.known)
         graph = self._graph(jaxpr, elided, [None] * len(jaxpr.inputs), [])
         # A variable with a name is used, so a lone use of `inf` is no literal.
@@ -102,6 +115,8 @@ class GraphBuilder:
         if not word.type and otherwise is not None:
             return otherwise
         with reported_at(word.place):
+            if not word.type and word in self._main.constants:
+                return self._types.read(self._untyped.type_text(self._main, word))
             if not word.type:
                 raise Malformed(f"{word.text[:SHOWN]} has no type. {ADD_TYPES}")
             return self._types.read(word.type)
@@ -115,7 +130,7 @@ class GraphBuilder:
     ) -> Graph:
         """``operands`` and ``results`` are the caller's, and supply types that are not printed.
 
-        An operand of None is a scalar of unknown dtype.
+        An operand of None has a type that only its uses show.
         """
         scope = Variables({word: Value(self.declared(word)) for word in elided})
         scope.underscores = Underscores(jaxpr, results)
@@ -124,8 +139,9 @@ class GraphBuilder:
             scope[word.text] = self._elided_constant(word, scope)
         for place, word in enumerate(jaxpr.inputs):
             given = _at(operands, place)
-            if given is None and self._dtypes and place < len(operands):
-                given = self._types.read(f"{self._dtypes.dtype(jaxpr, word)}[]")
+            if given is None and not word.type and place < len(operands):
+                with reported_at(word.place):
+                    given = self._types.read(self._untyped.type_text(jaxpr, word))
             inputs.append(Value(self.declared(word, given)))
             scope.define(word, inputs[-1])
         operations = [self._operation(equation, scope) for equation in jaxpr.equations]
@@ -181,6 +197,19 @@ class GraphBuilder:
             primitive, params = normalise(
                 pending.primitive, pending.params, pending.inputs, pending.outputs
             )
+            is_open = not self._definitions.knows(primitive)
+            if is_open:
+                self.left_open[primitive] = None
+                primitive, params = (
+                    OPEN_CALL,
+                    open_call_parameters(primitive, _as_printed(equation, params)),
+                )
+            elif pending.has_guessed_types:
+                guess = Operation(primitive, pending.inputs, pending.outputs, params, printed=True)
+                for value, type_ in zip(
+                    pending.outputs, self._definitions.result_types(guess), strict=True
+                ):
+                    value.type = type_
         for key, value in params.items():
             if isinstance(value, Unreadable):
                 place = next((p.place for p in equation.parameters if p.key == key), equation.place)
@@ -204,6 +233,7 @@ class GraphBuilder:
         operation.backward = first_line in self._backward
         operation.effectful = (
             primitive in _EFFECTFUL
+            or is_open
             or primitive.endswith("_mpi")
             or not pending.outputs
             or any(inner in self._effectful for inner in subgraphs(operation))
@@ -234,11 +264,13 @@ class GraphBuilder:
         inferred: Sequence[Type | None] = []
         if None in results:
             inferred = inference.result_types(primitive, params, [a.type for a in inputs]) or []
+        if is_guessed := None in results and not inferred and bool(inputs):
+            inferred = [inputs[0].type] * len(results)  # An open call keeps this guess.
         outputs = [
             Value(self.declared(word, _at(inferred, place)))
             for place, word in enumerate(equation.results)
         ]
-        pending = PendingEquation(primitive, params, inputs, outputs)
+        pending = PendingEquation(primitive, params, inputs, outputs, has_guessed_types=is_guessed)
         if equation.view:
             read_view(pending, equation.view, lambda name: self._index(name, equation, scope))
         if any(needed.values()):
@@ -258,9 +290,8 @@ class GraphBuilder:
         params: dict[str, Any] = {}
         needed: dict[str, tuple[Word, ...]] = {}
         name = next((p.text for p in equation.parameters if p.key == "name"), None)
-        if equation.primitive not in inference.DIRECT_CALLS:
-            operands = []
-        for parameter in equation.parameters:
+        # Those that hold jaxprs come last, as the others say which operands a jaxpr takes.
+        for parameter in sorted(equation.parameters, key=lambda x: x.place in self._nesting.held):
             key = parameter.key
             if key in params:
                 raise Malformed(f"the parameter {key} is given twice.", parameter.place)
@@ -270,7 +301,13 @@ class GraphBuilder:
                 continue
             elided = tuple(word for word in self._nesting.needs(jaxprs) if word not in self.known)
             needed[key] = elided
-            graphs = tuple(j and self._shared(j, elided, name, operands, results) for j in jaxprs)
+            graphs = tuple(
+                jaxpr
+                and self._shared(
+                    jaxpr, elided, name, _taken(equation, key, params, operands, jaxpr), results
+                )
+                for jaxpr in jaxprs
+            )
             (params[key],) = [graphs] if key.endswith("s") else graphs
         return params, needed
 
@@ -287,6 +324,26 @@ class GraphBuilder:
         if key not in self._graphs:
             self._graphs[key] = self._graph(jaxpr, elided, operands, results)
         return self._graphs[key]
+
+
+def _taken(
+    equation: Equation, key: str, params: dict[str, Any], operands: list[Type | None], jaxpr: Lambda
+) -> list[Type | None]:
+    """The types of the inputs of the jaxpr in the parameter ``key``, as far as they are known."""
+    passed = inference.passed(equation.primitive, key, params, operands, jaxpr)
+    return [inference.without_axis(type_, axis) for type_, axis in passed]
+
+
+def _as_printed(equation: Equation, params: dict[str, Any]) -> dict[str, object]:
+    """The parameters, with its text in place of each that is no graph and no plain literal."""
+    texts = {parameter.key: parameter.text for parameter in equation.parameters}
+
+    def is_plain(value: object) -> bool:
+        if type(value) is tuple:
+            return all(map(is_plain, value))
+        return value is None or isinstance(value, (int, float, str, np.dtype, Graph))
+
+    return {key: x if is_plain(x) else texts.get(key, "") for key, x in params.items()}
 
 
 def _span(equation: Equation) -> Span:

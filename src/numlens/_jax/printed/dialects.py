@@ -8,6 +8,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from numlens._ir import Atom, Graph, Operation, Type, Value
 from numlens._jax.printed.hijax import EXPANSIONS
 from numlens._jax.printed.pending_equation import PendingEquation
+from numlens._jax.printed.retired import modernise_retired
 from numlens._jax.printed.types import MAX_RANK
 from numlens._jax.printed.values import Unreadable, mesh
 from numlens._jax.trace.live import DRAWING
@@ -29,8 +30,6 @@ _OBSOLETE = {
     "io_callback": "result_avals",
     "pjit": _JIT_LEFTOVERS,
     "pure_callback": "result_avals vectorized",
-    "reduce_window_sum": "input_shape",
-    "reduce_sum": "input_shape",
     "remat2": "concrete name",
     "select_and_scatter": "select_consts scatter_consts",
     "xla_call": _JIT_LEFTOVERS,
@@ -46,6 +45,7 @@ _DISPENSABLE = {
 
 def modernise(pending: PendingEquation) -> None:
     pending.primitive = _RENAMED.get(pending.primitive, pending.primitive)
+    modernise_retired(pending)
     primitive = pending.primitive
     pending.drop(*_OBSOLETE.get(primitive, "").split())
     for key, value in _IMPLIED.get(primitive, {}).items():

@@ -1,10 +1,14 @@
-"""High-level primitives, which print as a class name. Each is traced from its public function."""
+"""Primitives that stand for a public function, and are traced from that.
+
+They are JAX's high-level ("hijax") primitives, which print as a class name, and Equinox's buffers.
+"""
 
 from collections.abc import Callable
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+from jax.tree_util import PyTreeDef
 
 from numlens._ir import Graph, Value
 from numlens._jax.printed.pending_equation import PendingEquation
@@ -64,10 +68,32 @@ def _custom_root(pending: PendingEquation) -> None:
     pending.losses.add("rules")
 
 
+def _maybe_set(pending: PendingEquation) -> None:
+    """A write to the buffer of a loop. With a static part in its index, it is left open."""
+    static, structure, options = (
+        pending.params.get(k) for k in ("i_static", "i_treedef", "kwargs")
+    )
+    if (
+        jax.tree.leaves(static)
+        or not isinstance(structure, PyTreeDef)
+        or type(options) is not tuple
+    ):
+        return
+
+    def write(
+        test: jax.Array, buffer: jax.Array, item: jax.Array, *indices: jax.Array
+    ) -> jax.Array:
+        place = buffer.at[structure.unflatten(indices)]
+        return place.set(jax.lax.select(test, item, place.get(**dict(options))), **dict(options))
+
+    _expand(pending, write)
+
+
 EXPANSIONS: dict[str, Callable[[PendingEquation], None]] = {
     "CustomRoot": _custom_root,
     "Frexp": lambda pending: _expand(pending, jnp.frexp),
     "Ldexp": lambda pending: _expand(pending, jnp.ldexp),
     "Nonzero": _nonzero,
     "SearchSorted": _searchsorted,
+    "maybe_set": _maybe_set,
 }

@@ -1,7 +1,7 @@
 """The types that a text does not print: of literals before JAX 0.6, and of untyped results."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +9,14 @@ from jax import lax
 
 from numlens._ir import Graph, Shape, Type
 from numlens._jax.printed.extract import SHOWN, Malformed
+from numlens._jax.printed.retired import mapped_axes
+from numlens._jax.printed.tree import Lambda
 from numlens._jax.printed.types import holds, number
 
 Params = dict[str, Any]
+T = TypeVar("T")
+
+_COUNTS = ("cond_nconsts", "body_nconsts", "num_consts", "num_carry")
 
 # Their operands and results are those of their one jaxpr.
 DIRECT_CALLS = frozenset(
@@ -53,6 +58,8 @@ def receivers(primitive: str, params: Params, added: dict[str, int]) -> list[Typ
         graph = params[key][0] if key == "branches" else params[key]
         return [value.type for value in graph.inputs[added[key] :]]
 
+    if "true_jaxpr" in params:
+        return [Type(np.dtype(bool), ()), *inputs("true_jaxpr"), *inputs("false_jaxpr")]
     if primitive == "cond":
         return [Type(np.dtype("int32"), ()), *inputs("branches")]
     if primitive == "while":
@@ -60,6 +67,34 @@ def receivers(primitive: str, params: Params, added: dict[str, int]) -> list[Typ
     if primitive in DIRECT_CALLS or primitive in ("scan", "shard_map", "xla_pmap"):
         return inputs(next(iter(added), "jaxpr"))
     return []
+
+
+def passed(
+    primitive: str, key: str, params: Params, operands: Sequence[T], inner: Lambda
+) -> list[tuple[T, int | None]]:
+    """The operands that the jaxpr in the parameter ``key`` takes, each with its lost axis."""
+    axes: Sequence[int | None] = [None] * len(operands)
+    counts = [n if type(n := params.get(name)) is int else 0 for name in _COUNTS]
+    if primitive == "cond":
+        operands = (
+            operands[len(operands) - len(inner.inputs) :] if key == "false_jaxpr" else operands[1:]
+        )
+    elif primitive == "while":
+        tested, used = operands[: counts[0]], operands[counts[0] : counts[0] + counts[1]]
+        operands = [*(tested if key == "cond_jaxpr" else used), *operands[counts[0] + counts[1] :]]
+    elif primitive == "scan" and "num_consts" in params:
+        axes = [None if place < counts[2] + counts[3] else 0 for place in range(len(operands))]
+    elif primitive == "xla_pmap":
+        axes = mapped_axes(params, len(operands))
+    elif primitive not in DIRECT_CALLS:
+        return []
+    return list(zip(operands, axes, strict=False))
+
+
+def without_axis(type_: Type | None, axis: int | None) -> Type | None:
+    if type_ is None or axis is None:
+        return type_
+    return type_._replace(shape=_without(type_.shape, axis))
 
 
 def neighbours(
@@ -94,9 +129,10 @@ def literal_type(text: str, candidates: Sequence[Type | None], wide: bool) -> Ty
 
 def result_types(primitive: str, params: Params, operands: Sequence[Type]) -> list[Type] | None:
     """The results' types for the commonest primitives, or None."""
-    if primitive in DIRECT_CALLS:
-        graph = next(value for value in params.values() if isinstance(value, Graph))
-        return [atom.type for atom in graph.outputs]
+    if primitive in DIRECT_CALLS or primitive in ("cond", "scan", "while", "xla_pmap"):
+        return _given_by_graph(primitive, params)
+    if not operands and "dtype" not in params:
+        return None
     dtype = params.get("new_dtype", params.get("dtype"))
     selects = primitive in ("select", "select_n")
     dtype = operands[-1 if selects else 0].dtype if dtype is None else dtype
@@ -115,12 +151,31 @@ def result_types(primitive: str, params: Params, operands: Sequence[Type]) -> li
         return [Type(dtype if preferred is None else preferred, (*batch, *free))]
     if primitive.startswith("reduce_") and "axes" in params:
         return [Type(dtype, _without(shapes[0], *params["axes"]))]
+    if primitive == "broadcast":
+        return [Type(dtype, (*params["sizes"], *shapes[0]))]
+    if primitive in ("pmax", "pmin", "psum"):
+        return list(operands)
     if primitive == "squeeze":
         return [Type(dtype, _without(shapes[0], *params["dimensions"]))]
     if primitive == "transpose":
         return [Type(dtype, tuple(shapes[0][axis] for axis in params["permutation"]))]
     key = {"broadcast_in_dim": "shape", "iota": "shape", "reshape": "new_sizes"}.get(primitive)
     return [Type(dtype, tuple(params[key]))] if key in params else None
+
+
+def _given_by_graph(primitive: str, params: Params) -> list[Type]:
+    held = [params.get("body_jaxpr"), *params.get("branches", ()), *params.values()]
+    types = [atom.type for atom in next(x for x in held if isinstance(x, Graph)).outputs]
+    axes: Sequence[int | None] = [None] * len(types)
+    if primitive == "scan":
+        axes = [None if place < params["num_carry"] else 0 for place in range(len(types))]
+    elif primitive == "xla_pmap":
+        axes = params.get("out_axes", [0] * len(types))
+    size = params.get("length") or params.get("axis_size", 0)
+    return [
+        type_ if n is None else type_._replace(shape=(*type_.shape[:n], size, *type_.shape[n:]))
+        for type_, n in zip(types, axes, strict=True)
+    ]
 
 
 def _without(shape: Shape, *axes: int) -> Shape:

@@ -23,7 +23,7 @@ _EXPECTATIONS = (
     ("PRIMITIVE", "the name of a primitive"),
     ("_RESULTS", "an equation, or `in (...)`"),
     ("_LET", "an input such as a:f32[3], or `. let`"),
-    ("_SEMICOLON", "a constant such as a:f32[3], or `;`"),
+    ("_CLOSE_LIST", "a result, or `]`"),
     ("_CLOSE_RESULTS", "a result, or `)`"),
     ("_CLOSE_BRACE", "`}`"),
     ("KEY", "a parameter such as axis=0, or `]`"),
@@ -121,12 +121,16 @@ class _TreeBuilder(Transformer[Token, object]):
         return " ".join(parts[0].split()[1:-1]), parts[1]
 
     def definition(
-        self, parts: tuple[Token, list[Word], list[Word], list[Word | Equation], list[Word]]
+        self, parts: tuple[Token, list[list[Word]], list[Word | Equation], list[Word]]
     ) -> Lambda:
-        opening, constants, inputs, items, outputs = parts
+        opening, (*others, inputs), items, outputs = parts
+        constants = [word for words in others for word in words]
         return Lambda(
             _place(opening), constants, inputs, divide(items, constants + inputs), outputs
         )
+
+    def header(self, groups: list[list[Word]]) -> list[list[Word]]:
+        return groups
 
     def words(self, tokens: list[Token]) -> list[Word]:
         return list(map(_word, tokens))
@@ -171,11 +175,11 @@ class _TreeBuilder(Transformer[Token, object]):
             end = token.end_pos
         return PrintedParameter(key[:-1], "".join(text).strip(), [], _place(key))
 
-    def format(self, parts: list[Token]) -> PrintedParameter:
-        text = parts[0].removeprefix("fmt=")
+    def free_text(self, parts: list[Token]) -> PrintedParameter:
+        key, _, text = parts[0].partition("=")
         line, newline, indent = text.rpartition("\n")
         return PrintedParameter(
-            "fmt", line if newline and not indent.strip() else text, [], _place(parts[0])
+            key, line if newline and not indent.strip() else text, [], _place(parts[0])
         )
 
     def group(self, parts: list[Any]) -> _Brackets:

@@ -37,6 +37,7 @@ class PendingEquation:
     inputs: list[Atom]
     outputs: list[Value]
     losses: set[str] = field(default_factory=set)
+    has_guessed_types: bool = False  # Whether its results have no printed type, and none by a rule.
 
     def become_call(self, graph: Graph) -> None:
         """Stand for ``graph``, which the simplifier then puts in this place."""

@@ -89,7 +89,7 @@ _BARE_ENUMS = {
     "precision": lax.DotAlgorithmPreset,
     "rounding_method": lax.RoundingMethod,
 }
-_TEXT_KEYS = ("fmt", "name")
+_TEXT_KEYS = ("fmt", "msg", "name")
 _WORD_KEYS = ("axis_name", "effect", "method", "padding_type", "side", "vmap_method")
 _CHOICES: dict[str, dict[str, str]] = {
     "impl": {name[len("key<") : -1]: impl for name, impl in KEY_IMPLEMENTATIONS.items()},

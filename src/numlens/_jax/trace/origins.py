@@ -2,6 +2,7 @@
 
 import ast
 import os
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from types import CodeType
 
@@ -33,16 +34,20 @@ class Origins:
         self._positions: dict[int, list[tuple[int | None, int | None, int | None, int | None]]] = {}
         self._places: dict[_PlaceKey, Origin] = {}
         self._found: dict[int, tuple[_Found, object]] = {}
+        self._stacks: dict[tuple[int, ...], tuple[_Found, object]] = {}
 
     def of(self, traceback: object) -> _Found:
         """The place, and the name of the JAX function that was called there."""
         found = self._found.get(id(traceback))
         if found is None:
-            found = self._found[id(traceback)] = self._find(traceback), traceback
+            codes, offsets = internals.frames(traceback)
+            stack = (*map(id, codes), *offsets)  # A loop makes the same stack in each iteration.
+            if stack not in self._stacks:
+                self._stacks[stack] = self._find(codes, offsets), codes
+            found = self._found[id(traceback)] = self._stacks[stack][0], traceback
         return found[0]
 
-    def _find(self, traceback: object) -> _Found:
-        codes, offsets = internals.frames(traceback)
+    def _find(self, codes: Sequence[CodeType], offsets: Sequence[int]) -> _Found:
         owners = self._owners
         outside = []
         innermost = True  # A stack that a hook of numlens's recorded begins with the hook's frames.

@@ -6,11 +6,12 @@ from typing import NoReturn
 
 from jax.tree_util import PyTreeDef
 
+from numlens._decompile.emit.identifiers import sanitised
 from numlens._decompile.emit.module import Module
 from numlens._decompile.emit.primitives.meshes import placement
 from numlens._decompile.emit.primitives.registry import call_with, spells
 from numlens._decompile.emit.scope import indented
-from numlens._decompile.emit.steps import Step, packed
+from numlens._decompile.emit.steps import Parameter, Step, packed
 from numlens._decompile.syntax import (
     Code,
     NoLiteral,
@@ -20,8 +21,10 @@ from numlens._decompile.syntax import (
     is_identifier,
 )
 from numlens._errors import NumlensError
-from numlens._ir import Operation
+from numlens._ir import Graph, Operation
 from numlens._jax import internals
+from numlens._jax.open_calls import OPEN_CALL
+from numlens._jax.path_labels import word
 
 _PLAIN_NODES = (tuple, list, dict, type(None))
 # The options of the functions that take a callback, which its own keywords must not repeat.
@@ -58,7 +61,8 @@ def _callback(module: Module, op: Operation, flat: object) -> tuple[Code, Argume
     """The parameter that stands for a callback, and what to pass to it."""
     operands: Arguments = list(map(as_array, op.inputs)), {}
     if flat is None:
-        stand_in = print if op.primitive == "debug_callback" else _missing(op)
+        missing = _missing(f"the text leaves out the function that {op.primitive} calls", op)
+        stand_in = print if op.primitive == "debug_callback" else missing
         return module.keyword("callback", stand_in), operands
     function, structure, static = internals.callback_parts(flat)
     arguments = None if structure is None else _arguments(op, structure, static)
@@ -71,14 +75,40 @@ def _callback(module: Module, op: Operation, flat: object) -> tuple[Code, Argume
     return parameter, operands
 
 
-def _missing(op: Operation) -> Callable[..., NoReturn]:
-    def callback(*args: object) -> NoReturn:
+def _missing(problem: str, op: Operation) -> Callable[..., NoReturn]:
+    def callback(*args: object, **kwargs: object) -> NoReturn:
         raise NumlensError(
-            f"the text leaves out the function that {op.primitive} calls at {op.origin}. "
-            "Pass it as the keyword argument that the source names."
+            f"{problem} at {op.origin}. Pass it as the keyword argument that the source names."
         )
 
     return callback
+
+
+@spells(OPEN_CALL)
+def _open_call(
+    module: Module,
+    op: Operation,
+    name: str,
+    settings: Sequence[tuple[str, object]],
+    **functions: Graph | tuple[Graph, ...],
+) -> Code:
+    """The function gets the operands, and the parameters by name."""
+
+    def function(graph: Graph, key: str) -> Code:
+        parameters = [Parameter("", value) for value in graph.inputs]
+        return module.nested(graph, key, parameters, packed(graph.outputs))
+
+    keywords = {sanitised(key): expression(value) for key, value in settings}
+    for key, held in ((sanitised(key.partition(":")[2]), x) for key, x in functions.items()):
+        graphs = [
+            function(each, key) for each in (held if isinstance(held, tuple) else [held]) if each
+        ]
+        keywords[key] = expression(graphs if isinstance(held, tuple) else graphs[0])
+    problem = f"numlens has no definition of {name}, which is called"
+    stand_in = module.once(("open call", name), lambda: _missing(problem, op))
+    for value in op.outputs:
+        value.hint = value.hint or f"{word(name)}_output"
+    return call(module.keyword(name, stand_in), *map(as_array, op.inputs), **keywords)
 
 
 def _raising(module: Module, messages: Sequence[str]) -> Code:
