@@ -12,7 +12,7 @@ from numlens._no_stable_form import NoStableForm
 
 if TYPE_CHECKING:
     from numlens._catalog.finding import Finding, Note
-    from numlens._decompile import Program, decompile, decompile_jaxpr
+    from numlens._decompile import Program, decompile, decompile_hlo, decompile_jaxpr
     from numlens._explain.api import explain
     from numlens._explain.faults import Explanation, Fault, FaultKind, Repair
     from numlens._lint import lint
@@ -39,6 +39,7 @@ __all__ = [
     "Unsupported",
     "assert_reproducible",
     "decompile",
+    "decompile_hlo",
     "decompile_jaxpr",
     "explain",
     "lint",
@@ -49,7 +50,7 @@ __all__ = [
 
 # Each package, with the extra that importing it needs, and the public names that it holds.
 _PACKAGES = {
-    "_decompile": ("jax", "Program decompile decompile_jaxpr"),
+    "_decompile": ("jax", "Program decompile decompile_hlo decompile_jaxpr"),
     "_explain.api": ("jax", "explain"),
     "_explain.faults": (None, "Explanation Fault FaultKind Repair"),
     "_stabilize.api": ("jax", "stabilize"),

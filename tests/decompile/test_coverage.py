@@ -24,7 +24,7 @@ MODULES = (
     "jax.extend.core.primitives",
     "jax.scipy.special",
 )
-EXPANDED_WHEN_READ = {"call_hi_primitive"}
+EXPANDED_WHEN_READ = {"call_exported", "call_hi_primitive"}
 
 
 def jax_primitives():
@@ -50,9 +50,10 @@ def test_no_primitive_has_both():
 
 
 def test_the_reason_is_in_the_message():
-    exported = jax.export.export(jax.jit(jnp.sin))(1.0)
-    with pytest.raises(numlens.Unsupported, match="call_exported.*function that was exported"):
-        numlens.decompile(exported.call)(1.0)
+    identity = jax.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (x, None), lambda _, cotangent: (cotangent,))
+    with pytest.raises(numlens.Unsupported, match="custom_lin.*Use reverse mode there"):
+        numlens.decompile(lambda x: jax.jvp(identity, (x,), (x,)))(1.0)
 
 
 def rematerialised_rule(x):

@@ -180,3 +180,17 @@ def test_sequential_vmap_is_kept():
     program, batch = round_trip(function, X), jnp.stack([X, 2 * X])
     assert_same(jax.vmap(function)(batch), jax.vmap(program)(batch))
     assert "scan" in str(jax.make_jaxpr(jax.vmap(program))(batch))
+
+
+def test_without_rules_the_values_stay_and_differentiating_raises():
+    cube = jax.custom_jvp(lambda x: x**3)
+    cube.defjvp(lambda primals, tangents: (primals[0] ** 3, 1234.5 * tangents[0]))
+
+    def function(x):
+        return jax.nn.relu(cube(x))
+
+    program = numlens.decompile(function, derivative_rules=False)(2.0)
+    assert "1234.5" not in program.source and "jax.nn.relu(" in program.source
+    assert program(2.0) == 8
+    with pytest.raises(NotImplementedError, match="lost its derivative rule"):
+        jax.grad(program)(2.0)

@@ -1,4 +1,4 @@
-"""``numlens decompile``: a function, or a printed jaxpr, as readable Python."""
+"""``numlens decompile``: a function, a printed jaxpr or a lowered module, as readable Python."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from numlens._decompile.emit.options import Options
 
 
-@click.command(context_settings=SETTINGS, short_help="A function or a printed jaxpr, as Python.")
+@click.command(context_settings=SETTINGS, short_help="A function, a jaxpr or HLO, as Python.")
 @target_options
 @click.option("--shapes", is_flag=True, help="Comment each statement with its shape.")
 @click.option("--lines", is_flag=True, help="Comment each statement with the line it came from.")
 @click.option("--literal", is_flag=True, help="Write one statement for each equation.")
+@click.option("--no-derivative-rules", is_flag=True, help="Leave out custom derivative rules.")
 @click.option("--name", metavar="NAME", help="What to call the function.")
 @output_option
 def command(
@@ -30,28 +31,38 @@ def command(
     shapes: bool,
     lines: bool,
     literal: bool,
+    no_derivative_rules: bool,
 ) -> int:
-    """Write a JAX function, or a printed jaxpr, as readable Python.
+    """Write a JAX function, a printed jaxpr or a lowered module as readable Python.
 
     TARGET is file.py:name, package.module:name, a quoted lambda (with jax, jnp, lax and np in
-    scope), a file that holds a printed jaxpr, or - for one on standard input.
+    scope), a file, or - for standard input. A file holds a printed jaxpr, StableHLO, HLO or a
+    jax.export artifact.
 
     Each ARG is a Python literal, a .npy or .npz file, or a type such as f32[8,4] or f32[batch,4].
-    Write name=ARG to pass one by keyword. For a printed jaxpr, the ARGs are the constants that
-    the text leaves out; without them, these become the first parameters.
+    Write name=ARG to pass one by keyword. For a file, the ARGs are the constants that its
+    text leaves out; without them, these become the first parameters.
 
     \b
     Examples:
       numlens decompile 'lambda x: jnp.log(1 + jnp.exp(x))' 100.0 --grad
       numlens decompile model.py:loss params.npz 'f32[batch,4]' --grad -o g.py
       numlens decompile jaxpr.txt
+      numlens decompile module_0001.jit_step.before_optimizations.txt
     """
     require("jax", "numlens decompile")
     from numlens._decompile.emit.options import Options
 
     with quiet():
         program = _decompiled(
-            request, Options(name=name, shapes=shapes, lines=lines, literal=literal)
+            request,
+            Options(
+                name=name,
+                shapes=shapes,
+                lines=lines,
+                literal=literal,
+                derivative_rules=not no_derivative_rules,
+            ),
         )
     deliver_program(program, output, request.words)
     return CLEAN

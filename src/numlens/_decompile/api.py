@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from jax.export import Exported
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from numlens._collector import collector_paused
@@ -24,6 +25,7 @@ def decompile(
     shapes: bool = False,
     lines: bool = False,
     literal: bool = False,
+    derivative_rules: bool = True,
 ) -> Callable[..., Program]:
     """Give a function that takes example arguments and returns ``fn`` as readable source.
 
@@ -36,13 +38,22 @@ def decompile(
         name: What to call the main function.
         shapes: Comment each statement with the type of its result.
         lines: Comment each statement with the line of source that it came from.
-        literal: Write one statement for each equation, with no simplifying and no idioms.
+        literal: Write one statement for each equation, with no simplifying, loops or idioms.
+        derivative_rules: Whether to write custom derivative rules. Without them, the program
+            raises when it is differentiated through one.
     """
 
     def decompiled(*args: object, **kwargs: object) -> Program:
         with collector_paused():
             traced = trace_function(Invocation(fn, args, kwargs, static_argnums, static_argnames))
-            return write(traced, name=name, shapes=shapes, lines=lines, literal=literal)
+            return write(
+                traced,
+                name=name,
+                shapes=shapes,
+                lines=lines,
+                literal=literal,
+                derivative_rules=derivative_rules,
+            )
 
     return decompiled
 
@@ -55,6 +66,7 @@ def decompile_jaxpr(
     shapes: bool = False,
     lines: bool = False,
     literal: bool = False,
+    derivative_rules: bool = True,
 ) -> Program:
     """Write a jaxpr, live or printed, as a function of flat arguments.
 
@@ -63,6 +75,42 @@ def decompile_jaxpr(
     """
     with collector_paused():
         traced = _read(jaxpr, consts)
+        return write(
+            traced,
+            name=name,
+            shapes=shapes,
+            lines=lines,
+            literal=literal,
+            derivative_rules=derivative_rules,
+        )
+
+
+def decompile_hlo(
+    module: str | bytes | Exported,
+    consts: Sequence[object] | None = None,
+    *,
+    name: str | None = None,
+    shapes: bool = False,
+    lines: bool = False,
+    literal: bool = False,
+) -> Program:
+    """Write StableHLO, HLO or a ``jax.export`` artifact as a function of flat arguments.
+
+    ``module`` is text, the bytes of a file, or an ``Exported``. ``consts`` gives the values of the
+    constants that a dump leaves out. Without it they become the first parameters. The options are
+    those of ``decompile``.
+    """
+    from numlens._jax.hlo.reader import read_module
+    from numlens._jax.hlo.sources import read_source
+
+    given = bytes(module) if isinstance(module, (bytearray, memoryview)) else module
+    if not isinstance(given, (str, bytes, Exported)):
+        raise NumlensError(
+            f"expected the text or the bytes of a module, or an Exported, but got a "
+            f"{type(module).__name__}. For a lowered function, pass its as_text()."
+        )
+    with collector_paused():
+        traced = read_module(read_source(given, "<module>"), consts)
         return write(traced, name=name, shapes=shapes, lines=lines, literal=literal)
 
 
@@ -73,9 +121,12 @@ def write(
     shapes: bool = False,
     lines: bool = False,
     literal: bool = False,
+    derivative_rules: bool = True,
 ) -> Program:
     """The program for what has been traced or read. The options are those of ``decompile``."""
-    options = Options(name=name, shapes=shapes, lines=lines, literal=literal)
+    options = Options(
+        name=name, shapes=shapes, lines=lines, literal=literal, derivative_rules=derivative_rules
+    )
     return Program(generate_module(traced, options))
 
 

@@ -21,7 +21,7 @@ def printed_function(graph: Graph) -> Callable[..., list[Operand]]:
 
 class _PrintedRunner(Runner):
     def operation(self, operation: Operation, args: list[Operand]) -> Sequence[Operand]:
-        with made_at(operation.origin) if operation.origin else nullcontext():
+        with made_at(operation.origin.own) if operation.origin else nullcontext():
             return super().operation(operation, args)
 
     def call(self, call: Call, args: list[Operand]) -> Sequence[Operand]:

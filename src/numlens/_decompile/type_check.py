@@ -36,6 +36,8 @@ from numlens._jax.printed.extract import Malformed, Position
 from numlens._jax.types import abstract, type_of
 
 Axes = tuple[tuple[str, int], ...]  # The mesh axes in scope, with their sizes.
+# Their grids and accesses print as objects that cannot be built again.
+_ONLY_LIVE = frozenset({"pallas_call", "masked_load", "masked_swap", "atomic_rmw"})
 _TYPES_SHOWN = 8  # In one message.
 
 
@@ -43,7 +45,7 @@ class SpeltDefinitions:
     """What the plain spellings say of the primitives."""
 
     def knows(self, primitive: str) -> bool:
-        return primitive in SPELLINGS
+        return primitive in SPELLINGS and primitive not in _ONLY_LIVE
 
     def result_types(self, operation: Operation) -> list[Type]:
         return [type_of(aval)._replace(weak=False) for aval in _traced(operation, ()).out_avals]
@@ -248,7 +250,8 @@ _RULES: dict[str, Callable[[Operation, Axes], None]] = {
     ),
     "freeze": _with_kind("array"),
     "jit": _jit,
-    OPEN_CALL: lambda op, axes: None,
+    # These cannot be traced alone.
+    **dict.fromkeys((OPEN_CALL, "num_programs", "program_id"), lambda op, axes: None),
     "pvary": _identity,
     "remat2": _checkpoint,
     "new_ref": _with_kind("ref"),

@@ -36,6 +36,21 @@ def prune(operations: Sequence[Operation], results: Iterable[Atom]) -> list[Oper
     return kept[::-1]
 
 
+def in_order_of_use(graph: Graph) -> Graph:
+    """What the outputs need, in an order that depends on nothing but how the data flows."""
+    ordered: dict[Operation, None] = {}
+    pending = [atom.producer for atom in graph.outputs if isinstance(atom, Value)]
+    while pending:
+        operation = pending[-1]
+        operands = operation.inputs if operation and operation not in ordered else ()
+        producers = (atom.producer for atom in operands if isinstance(atom, Value))
+        if missing := [each for each in producers if each and each not in ordered]:
+            pending += missing
+        elif done := pending.pop():
+            ordered[done] = None
+    return Graph(graph.inputs, list(ordered), graph.outputs)
+
+
 def dependents(
     operations: Iterable[Operation],
     sources: Iterable[Atom],

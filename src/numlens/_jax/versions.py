@@ -184,6 +184,11 @@ def _ref_access(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]
         params["views"] = views
 
 
+def _masked_access(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+    if isinstance(params.get("args_tree"), jax.tree_util.PyTreeDef):
+        params.update(internals.masked_access(params.pop("args_tree")))
+
+
 def _new_ref(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
     """From 0.12.2 on, ``kind`` is a record of two of the arguments of ``jax.new_ref``."""
     if hasattr(params.get("kind"), "reread"):
@@ -201,6 +206,7 @@ def _by_name(key: str) -> Callable[[Params, Sequence[Atom], Sequence[Value]], No
 
 _ADJUSTMENTS: dict[str, Callable[[Params, Sequence[Atom], Sequence[Value]], None]] = {
     **dict.fromkeys(("addupdate", "get", "swap"), _ref_access),
+    **dict.fromkeys(("atomic_rmw", "masked_load", "masked_swap"), _masked_access),
     "broadcast_in_dim": _broadcast,
     "convert_element_type": _convert,
     "custom_jvp_call": _custom_call,

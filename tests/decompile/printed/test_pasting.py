@@ -70,7 +70,6 @@ def test_a_second_jaxpr_is_said():
         ("{ lambda ; a:f32[3] k", "k", "line 5, column 13: .* beginning is missing"),
         ("exp a", "exp zz", "line 2, column 20: the variable zz is not defined"),
         ("exp a", "exp a a", "line 2, column 16: exp cannot have these operands"),
-        ("= exp", "= frobnicate", "`frobnicate` at <jaxpr>:2: numlens knows no primitive"),
         ("b:f32[3] = exp", "a:f32[3] = exp", "line 2, column 5: the variable a is defined twice"),
         ("b:f32[3] = exp", "b:f33[3] = exp", r"line 2, column 5: `f33\[3\]` is not a type"),
         ("b:f32[3] = exp", "b:f32[-3] = exp", r"line 2, column 5: \[-3\] is not a shape"),

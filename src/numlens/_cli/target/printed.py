@@ -1,4 +1,4 @@
-"""A printed jaxpr as a TARGET: in a file, on standard input or on the command line."""
+"""A printed jaxpr or a lowered module as a TARGET: in a file, on standard input or as a word."""
 
 import functools
 import linecache
@@ -22,20 +22,29 @@ from numlens._decompile.type_check import SpeltDefinitions
 from numlens._errors import NumlensError
 from numlens._ir import Graph
 from numlens._jax.dtypes import needs_x64
+from numlens._jax.hlo.reader import read_module
+from numlens._jax.hlo.sources import (
+    MAX_BYTES,
+    ModuleSource,
+    is_binary_module,
+    is_module_text,
+    read_source,
+)
 from numlens._jax.invocation import Function, Invocation
 from numlens._jax.printed import read_text
 from numlens._jax.printed.elided_constants import given_constant
-from numlens._jax.printed.extract import MAX_CHARACTERS, NamedText, find_jaxpr
+from numlens._jax.printed.extract import NamedText, find_jaxpr
 from numlens._jax.trace.function import trace_function
+from numlens._jax.trace.traced import Traced
 from numlens._jax.types import abstract
 from numlens._source.text import decode_text
 
-# UTF-32 has four bytes for each character and for its mark. Any more is too long in every encoding.
-_MOST_BYTES = 4 * MAX_CHARACTERS + 8
+_MOST_BYTES = MAX_BYTES + 1  # Enough to tell that a file is too large, in any form and encoding.
+Printed = NamedText | ModuleSource
 
 
-def printed_text(target: str) -> NamedText | None:
-    """The text that ``target`` stands for, or None if it names a Python function."""
+def printed_text(target: str) -> Printed | None:
+    """What ``target`` stands for, or None if it names a Python function."""
     if target == "-":
         if sys.stdin is None:
             raise NumlensError("cannot read a jaxpr from standard input, which is closed.")
@@ -51,19 +60,27 @@ def printed_text(target: str) -> NamedText | None:
         raise NumlensError(f"cannot read {target}: {error.strerror or error}.") from error
 
 
-def _decoded(data: bytes, path: str) -> NamedText:
+def _decoded(data: bytes, path: str) -> Printed:
+    if is_binary_module(data) or len(data) > MAX_BYTES:
+        return read_source(data, path)
     text = decode_text(data)
     if text is None:
         raise NumlensError(f"cannot read {path}: it is not text. Save the jaxpr as UTF-8.")
-    return NamedText(text, path)
+    return read_source(text, path) if is_module_text(text) else NamedText(text, path)
+
+
+def _read(printed: Printed, consts: Sequence[object] | None) -> Traced:
+    if isinstance(printed, ModuleSource):
+        return read_module(printed, consts)
+    return read_text(printed, consts, SpeltDefinitions())
 
 
 class PrintedTarget:
-    """The jaxpr of a command line. One with 64-bit types turns on JAX's 64-bit mode."""
+    """The jaxpr or module of a command line. One with 64-bit types turns on JAX's x64 mode."""
 
-    def __init__(self, text: NamedText, request: Request) -> None:
+    def __init__(self, text: Printed, request: Request) -> None:
         self._text, self._request = text, request
-        self._traced = read_text(text, None, SpeltDefinitions())
+        self._traced = _read(text, None)
         if request.x64 or needs_x64(self._traced.graph):
             use_x64()
 
@@ -91,8 +108,8 @@ class PrintedTarget:
         """A function with the name and parameters of ``program``, that points into the text."""
         path, run = self._text.path, printed_function(self._traced.graph)
         # Reports quote lines from here. With no modification time, the entry is never dropped.
-        lines = [f"{line}\n" for line in find_jaxpr(self._text).text.split("\n")]
-        linecache.cache[path] = len(self._text), None, lines, path
+        text = (self._text if isinstance(self._text, ModuleSource) else find_jaxpr(self._text)).text
+        linecache.cache[path] = len(text), None, [f"{line}\n" for line in text.split("\n")], path
 
         @functools.wraps(program.function)
         def function(*args: jax.Array) -> object:
@@ -116,7 +133,7 @@ class PrintedTarget:
         if given:
             consts = given[:missing] if len(given) == len(traced.graph.inputs) else given
             traced, missing = (
-                read_text(self._text, consts, SpeltDefinitions()),
+                _read(self._text, consts),
                 missing - len(consts),
             )
         if request.differentiated is None:

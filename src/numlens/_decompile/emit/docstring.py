@@ -1,10 +1,12 @@
 """The main function's docstring: where it came from, and what it was traced with."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 
 from numlens._decompile.emit.comments import COLUMNS, GLUE
-from numlens._decompile.emit.signature import MainSignature
+from numlens._decompile.emit.signature import InputLeaf, MainSignature
+from numlens._phrases import listed
 from numlens._terminal import printable
 
 _WIDTH = COLUMNS - 4
@@ -30,19 +32,30 @@ def docstring(title: str, signature: MainSignature, notes: Sequence[str]) -> lis
 
 
 def _traced_with(signature: MainSignature) -> list[str]:
-    groups: dict[str, list[str]] = {}
+    groups: dict[str, list[InputLeaf]] = {}
     for leaf in signature.leaves:
-        groups.setdefault(leaf.parameter, []).append(f"{leaf.text}: {leaf.value.type}")
-    items = [
-        item
-        for name, group in groups.items()
-        for item in (group if len(group) <= _MOST_LEAVES else [f"{name}: {len(group)} arrays"])
-    ]
+        groups.setdefault(leaf.parameter, []).append(leaf)
+    items = [item for name, group in groups.items() for item in _summary(name, group)]
     fixed = [
         f"{leaf.text}={leaf.literal}" if leaf.literal else f"{leaf.text} fixed"
         for leaf in signature.static_leaves
     ]
     return items + fixed[:_MOST_LEAVES]
+
+
+def _summary(name: str, leaves: Sequence[InputLeaf]) -> list[str]:
+    """The type of each leaf or, for a large tree, how many numbers it holds of each dtype."""
+    types = [leaf.value.type for leaf in leaves]
+    if len(leaves) <= _MOST_LEAVES:
+        return [f"{leaf.text}: {type_}" for leaf, type_ in zip(leaves, types, strict=True)]
+    counts: dict[str, int] = {}
+    for type_ in types:
+        dtype = str(type_).partition("[")[0]
+        counts[dtype] = counts.get(dtype, 0) + math.prod(type_.shape)
+    numbers = listed(
+        [f"{n:,} {dtype}" if type(n) is int else f"{n} {dtype}" for dtype, n in counts.items()]
+    )
+    return [f"{name}: {len(leaves)} arrays of {numbers}"]
 
 
 def _escaped(text: str) -> str:

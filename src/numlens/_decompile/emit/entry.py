@@ -102,8 +102,6 @@ class MainFunction:
         self._bind(scope)
         reads = self._reads(scope)
         statements = scope.body()
-        if self._traced.updates and statements[-1] == "return None":
-            statements.pop()
         opening = [*reads, *self._size_statements(scope)]
         if module.definitions_are_local:
             opening += [line for lines in module.definitions for line in ("", *lines, "")]

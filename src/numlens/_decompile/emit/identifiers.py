@@ -2,8 +2,9 @@
 
 import ast
 import re
+import symtable
 import unicodedata
-from collections.abc import Container, Iterable
+from collections.abc import Container, Hashable, Iterable, Sequence
 
 from numlens._decompile.syntax import RESERVED
 
@@ -39,6 +40,29 @@ def names_read_by(expression: str) -> set[str]:
         return {expression}
     nodes = ast.walk(ast.parse(expression, mode="eval"))
     return {node.id for node in nodes if isinstance(node, ast.Name)}
+
+
+def anonymous(lines: Sequence[str]) -> Hashable:
+    """Equal for definitions that differ only in comments, their own names and their variables'."""
+    source = re.sub(r"^def \w*\(", "def _(", "\n".join(lines), count=1, flags=re.MULTILINE)
+    (definition,) = ast.parse(source).body
+    nodes = list(ast.walk(definition))
+    own = {node.id for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store}
+    own |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    # A name that an inner function binds may also be read from around the whole definition.
+    if any(isinstance(node, (ast.Lambda, ast.ListComp, ast.FunctionDef)) for node in nodes[1:]):
+        own -= _outer_names(symtable.symtable(source, "", "exec"))
+    numbers: dict[str, str] = {}
+    for node in nodes:
+        field = {ast.Name: "id", ast.arg: "arg"}.get(type(node))
+        if field and (name := getattr(node, field)) in own:
+            setattr(node, field, numbers.setdefault(name, str(len(numbers))))
+    return ast.dump(definition)
+
+
+def _outer_names(table: symtable.SymbolTable) -> set[str]:
+    own = {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global()}
+    return own.union(*map(_outer_names, table.get_children()))
 
 
 class Names:

@@ -1,7 +1,7 @@
 """Deciding which steps are statements, and folding the rest into the expressions that use them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from numlens._decompile.emit.naming import label
 from numlens._decompile.emit.steps import ACCESS, Function, Step, atoms_in, values_in
@@ -34,6 +34,7 @@ def lay_out(
 
     inliner = _Inliner(widths)
     folded = []
+    reading: set[Atom] = set()  # What reads a Ref may move only as far as the next effect.
     for step in live:
         backward = step.operation is not None and step.operation.backward
         single = step.target if type(step.target) is Value else None
@@ -43,8 +44,13 @@ def lay_out(
         )
         code, width, depth = inliner.fold(step.code, room, backward)
         folded.append(Step(step.target, code, step.comment, step.operation))
-        if single and inlinable:
+        if step.operation is not None and step.operation.effectful and not _reads_ref(step):
+            inliner.withdraw(reading)
+            reading.clear()
+        elif single and inlinable:
             inliner.offer(single, code, width, depth)
+            if _reads_ref(step) or (reading and not reading.isdisjoint(atoms_in(step.code))):
+                reading.add(single)
     result = inliner.fold_result(result)
     statements = [s for s in folded if type(s.target) is not Value or s.target not in inliner.taken]
     # A name that is only returned adds nothing.
@@ -85,10 +91,14 @@ def _is_backward(atom: Atom) -> bool:
     return isinstance(atom, Value) and atom.producer is not None and atom.producer.backward
 
 
+def _reads_ref(step: Step) -> bool:
+    return step.operation is not None and step.operation.primitive in ("get", "masked_load")
+
+
 def _may_inline(value: Value, step: Step) -> bool:
     if value.name or (value.primal and value.primal.name) or step.comment:
         return False
-    if step.operation is not None and step.operation.effectful:
+    if step.operation is not None and step.operation.effectful and not _reads_ref(step):
         return False
     return not any(type(p) is Function and p.lambda_width is None for p in step.code.parts)
 
@@ -101,6 +111,10 @@ class _Inliner:
 
     def offer(self, value: Value, code: Code, width: int, depth: int) -> None:
         self._offered[value] = code, width, depth
+
+    def withdraw(self, atoms: Iterable[Atom]) -> None:
+        for atom in atoms:
+            self._offered.pop(atom, None)
 
     def name_width(self, atom: Atom) -> int:
         if atom not in self._widths:

@@ -13,7 +13,7 @@ from numlens._decompile.emit.steps import ACCESS
 from numlens._decompile.idioms.operands import through
 from numlens._ir import TREE, Atom, Operation, Origin, Value
 
-_WEIGHT = re.compile(r"(?:(\w+)_)?(?:b|beta|bias|embedding|gamma|kernel|offset|scale|w|weight)")
+WEIGHT = re.compile(r"(?:(\w+)_)?(?:b|beta|bias|embedding|gamma|kernel|offset|scale|w|weight)")
 _DEEPEST = 4  # A layer's own function, and the helpers that it calls.
 _LONGEST = 44  # A longer name leaves no room on its line.
 
@@ -69,5 +69,5 @@ def _owner(atom: Atom) -> str | None:
         return ""
     if not isinstance(atom, Value) or (atom.producer and atom.producer.primitive != ACCESS):
         return None
-    found = _WEIGHT.fullmatch(label(atom, {}))
+    found = WEIGHT.fullmatch(label(atom, {}))
     return found[1] or "" if found else None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar, cast
 
 from numlens._decompile.emit.constants import ARCHIVE, Constants
-from numlens._decompile.emit.identifiers import Names
+from numlens._decompile.emit.identifiers import Names, anonymous
 from numlens._decompile.emit.inline import lay_out, width_of
 from numlens._decompile.emit.naming import label
 from numlens._decompile.emit.options import Options
@@ -54,6 +54,7 @@ class Module:
         self.definitions: list[list[str]] = []
         # Whether a definition uses a size or a keyword parameter of the main function.
         self.definitions_are_local = False
+        self.is_in_kernel = False  # Whether the operations being spelt are a Pallas kernel's.
         self.keywords: dict[str, object] = {}  # Parameters that the Program fills in, with values.
         self.notes: list[str] = []  # Paragraphs for the docstring.
         self.widths: dict[Atom, int] = {}
@@ -178,7 +179,7 @@ class Module:
 
         def render(labels: Mapping[Atom, str]) -> str:
             lines = self.render(function, "", decorators, borrowed(function, operands, labels))
-            return self.once(("text", function.name, *lines), lambda: add(lines))
+            return self.once(("text", function.name, anonymous(lines)), lambda: add(lines))
 
         key = "function", function, *(decorator.parts for decorator in decorators)
         name = Deferred(function.name, lambda labels: self.once(key, lambda: render(labels)))
@@ -224,14 +225,14 @@ class Module:
         self.keywords[key] = value
         return Code((FreeName(key, "local"),))
 
-    def imported(self, module: str, name: str | None = None) -> Code:
+    def imported(self, module: str, name: str | None = None, alias: str | None = None) -> Code:
         """``name`` from another library's module, or that top-level module itself."""
         source = ".".join(map(identifier, module.split("."))) + (
             f":{identifier(name)}" if name else ""
         )
-        wanted = name or module.rpartition(".")[2]
-        alias = self.once(("import", source), lambda: self.names.claim(wanted))
-        return Code((FreeName(alias, "import", source),))
+        wanted = alias or name or module.rpartition(".")[2]
+        chosen = self.once(("import", source), lambda: self.names.claim(wanted))
+        return Code((FreeName(chosen, "import", source),))
 
     def note(self, text: str) -> None:
         """Add a paragraph to the docstring."""

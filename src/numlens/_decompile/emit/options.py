@@ -9,3 +9,4 @@ class Options:
     shapes: bool = False
     lines: bool = False
     literal: bool = False
+    derivative_rules: bool = True

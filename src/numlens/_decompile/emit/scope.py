@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain, count
 from typing import Protocol
 
 from numlens._decompile.emit.comments import COLUMNS, Commentary
 from numlens._decompile.emit.constants import Constants
-from numlens._decompile.emit.identifiers import FOREVER, Names, names_read_by
+from numlens._decompile.emit.identifiers import FOREVER, Names, anonymous, names_read_by
 from numlens._decompile.emit.layers import Layers
 from numlens._decompile.emit.naming import by_type, is_vague, label, part_of
 from numlens._decompile.emit.options import Options
 from numlens._decompile.emit.steps import (
+    Decorated,
     Deferred,
     ForLoop,
     Function,
@@ -52,6 +53,7 @@ class Scope:
         self.labels: dict[Atom, str] = {}
         self.depth: int = outer.depth + 1 if outer else 1
         self._definitions: list[str] = []  # The nested defs that the current statement needs.
+        self._defined: dict[Hashable, str] = {}  # The names of nested defs, by what they do.
         self._wholes: dict[Atom, Value] | None = None
         self._layers = Layers(function.operations)
         self._last_use = {
@@ -84,6 +86,8 @@ class Scope:
         result = self.function.result
         commentary = Commentary(self.module.options, self.function.steps, self.depth * len(INDENT))
         lines = self._statements(commentary)
+        if lines and result.parts == ("None",):
+            return lines
         statement = f"return {_returned(self.text(result), result, self.depth * len(INDENT))}"
         returned = tuple(Value(atom.type) for atom in self.function.returned)
         last = Step(returned, result, operation=_latest_producer(self.function.returned))
@@ -95,6 +99,11 @@ class Scope:
             if type(loop := step.code.parts[0]) is ForLoop:
                 header, body = self._for_loop(loop, Code(step.code.parts[1:]), place)
                 lines += [*commentary.around(step._replace(target=None), header, []), *body]
+                continue
+            if type(first := step.code.parts[0]) is Decorated:
+                decorator = f"@{self.text(Code(step.code.parts[1:]))}"
+                lines += ["", *commentary.around(step, decorator, self._take_definitions())]
+                lines += [*Scope(self.module, first.body, self).definition("_"), ""]
                 continue
             value = self.text(step.code)
             target = self._target(step.target, place)
@@ -188,8 +197,12 @@ class Scope:
             parameters, _ = scope._parameters(function.parameters)
             return f"lambda {', '.join(parameters)}".rstrip() + f": {scope.text(function.result)}"
         name = self.names.claim(function.name)
-        self._definitions += ["", *scope.definition(name), ""]
-        return name
+        lines = scope.definition(name)
+        # JAX remembers a function's trace, so one that reads other values must be another object.
+        key = anonymous(lines), *function.captured.values()
+        if self._defined.setdefault(key, name) == name:
+            self._definitions += ["", *lines, ""]
+        return self._defined[key]
 
     def _take_definitions(self) -> list[str]:
         taken, self._definitions = self._definitions, []

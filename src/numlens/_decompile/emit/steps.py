@@ -78,6 +78,16 @@ class ForLoop(Unrendered):
         return sum(len("for x_item in ") for _ in self.body.parameters)
 
 
+@dataclass(eq=False)
+class Decorated(Unrendered):
+    """The first part of the code of a ``def`` that is a statement. The other parts decorate it."""
+
+    body: Function
+
+    def width(self) -> int:
+        return 1
+
+
 def packed(atoms: Sequence[T]) -> T | tuple[T, ...] | None:
     """Nothing as None, one thing bare, and more as a tuple: the shape that a person would use."""
     return tuple(atoms) if len(atoms) > 1 else atoms[0] if atoms else None
@@ -99,6 +109,6 @@ def atoms_in(code: Code) -> list[Atom]:
             atoms.append(part.atom)
         elif type(part) is Function:
             atoms += part.captured.values()
-        elif type(part) is ForLoop:
+        elif isinstance(part, (ForLoop, Decorated)):
             atoms += part.body.captured.values()
     return atoms

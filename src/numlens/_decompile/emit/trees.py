@@ -147,7 +147,7 @@ class ResultBuilder:
                 return expression(value)
         if found := next((part for part in self._given() if part.value is value), None):
             return found.code
-        if home := _public_home(value):
+        if home := public_home(value):
             return self._module.imported(home, _name_of(value))
         name = _name_of(value) or type(value).__name__
         code = self._module.keyword(sanitised(name.lower()), value)
@@ -169,7 +169,7 @@ class ResultBuilder:
 
     def _class(self, kind: type) -> Code | None:
         """A library's class is imported. The user's is taken from an argument, if one has it."""
-        home = _public_home(kind)
+        home = public_home(kind)
         own = home is None or is_users(getattr(sys.modules[home], "__file__", None) or "")
         example = own and next((p.code for p in self._given() if type(p.value) is kind), None)
         if example:
@@ -212,7 +212,7 @@ def _name_of(value: object) -> str:
     return str(getattr(value, "__name__", "")).strip("<>")
 
 
-def _public_home(value: object) -> str | None:
+def public_home(value: object) -> str | None:
     """The shortest public module that another process could import a class or a function from."""
     home = str(getattr(value, "__module__", ""))
     parts = home.split(".")

@@ -36,7 +36,14 @@ def jaxpr_checks(graph: Graph, signature: MainSignature, body: Sequence[str]) ->
     """The checks of a jaxpr's inputs. It cannot be traced again, so sizes are looked for in it."""
     visible = visible_sizes(graph, "\n".join(body))
     groups = [g for g in axis_groups(graph) if g.size in visible and not g.pinned]
-    return list(_shape_checks(signature, groups, set()))
+    if not signature.variadic:
+        return list(_shape_checks(signature, groups, set()))
+    (root,), count = signature.roots, len(signature.leaves)
+    total = _total_size_check(signature, None) if groups else None
+    return [
+        Check(binary(call("len", root), "!=", count), root, f": {count} arrays"),
+        *filter(None, [total]),
+    ]
 
 
 def _is_plain(type_: Type) -> bool:
@@ -122,14 +129,14 @@ def _leaf_checks(leaf: InputLeaf, axes: list[int]) -> Iterator[Check]:
         yield Check(binary(found, "!=", shape[part]), leaf.code, traced)
 
 
-def _total_size_check(signature: MainSignature, position: int) -> Check | None:
-    """One test for all the arrays of a pytree, unless their sizes are symbolic."""
-    own = [x.value.type.shape for x in signature.leaves if x.part and x.part.position == position]
+def _total_size_check(signature: MainSignature, position: int | None) -> Check | None:
+    """One test for all the arrays of a pytree or of ``*args``, unless their sizes are symbolic."""
+    own = [x.value.type.shape for x in signature.leaves if (x.part and x.part.position) == position]
     fixed = [x.value for x in signature.static_leaves if x.part.position == position]
     total = sum(map(prod, own)) + sum(getattr(value, "size", 1) for value in fixed)
     if jax.export.is_symbolic_dim(total):
         return None
-    root = signature.roots[position]
+    root = signature.roots[position or 0]
     found = call("sum", call("map", dotted("np.size"), call("jax.tree.leaves", root)))
     return Check(binary(found, "!=", total), root, f": {total} elements")
 

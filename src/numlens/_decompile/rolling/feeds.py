@@ -6,11 +6,13 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from numlens._decompile.emit.constants import LARGEST_INLINE
+from numlens._decompile.emit.layers import WEIGHT
 from numlens._decompile.emit.naming import element_of, label, plural_of
 from numlens._decompile.rolling.containers import LEAF, Container, Layout, Part, followed
 from numlens._decompile.rolling.packing import as_list
@@ -171,6 +173,23 @@ def shared_name(atoms: Sequence[Atom | None]) -> str | None:
     return "_".join(reversed(common)).lstrip("0123456789_") or None
 
 
+def collective_name(atoms: Sequence[Atom]) -> str | None:
+    """A name for all these arrays: the words that their names begin with, or what they are."""
+    names = [atom.name or (atom.hint if isinstance(atom, Value) else None) or "" for atom in atoms]
+    words = [name.split("_")[:-1] for name in names]
+    common = takewhile(lambda alike: len(set(alike)) == 1, zip(*words, strict=False))
+    start = "_".join(alike[0] for alike in common)
+    if start in ("", "new", "d") and all(map(WEIGHT.fullmatch, names)):
+        return f"{start}_weights".lstrip("_")
+    return start if start not in ("", "new", "d") else None
+
+
+def _name_after(value: Value, originals: Sequence[Atom | None]) -> None:
+    """An index says nothing of an array, so one that has a name gets a variable."""
+    value.name = shared_name(originals)
+    value.hint = value.name or label(value, {})
+
+
 class _Parts(Feed):
     """A subtree for each iteration, such as the parameters of a layer."""
 
@@ -179,6 +198,12 @@ class _Parts(Feed):
         if self._model.layout is LEAF:
             (self.item,) = leaves
             self.item.hint = shared_name([part.leaves[0] for part in parts]) or self._name()
+        elif self._model.layout.is_flat and all(
+            x.layout.matches(self._model.layout) for x in parts
+        ):
+            self.item = Value(TREE, self._name())
+            for value, leaf in leaves.items():
+                _name_after(value, [part.leaves[leaf.number] for part in parts])
         else:
             self.item = Value(TREE, self._name())
             labels = path_labels(self._model.layout.key_paths())
@@ -238,8 +263,7 @@ class _Windows(Feed):
         self._whole, self._starts, self._offsets = whole, starts, offsets
         self.item = Value(TREE, "layer" if whole.container.is_argument else element_of(whole.name))
         for value, parts in originals.items():
-            value.name = shared_name([part.leaves[0] for part in parts])
-            value.hint = value.name or label(value, {})
+            _name_after(value, [part.leaves[0] for part in parts])
 
     def sequence(self, store: Store) -> Code:
         width = max(self._offsets.values()) + 1
@@ -251,9 +275,11 @@ class _Windows(Feed):
             start = binary(first, "+", start) if first else start
             source = counting([(number - first) // run.step for number in self._starts])
         window = index(self._whole.code, slice(start, binary(start, "+", width)))
-        return expression(
-            store.computed(comprehension(window, source), plural_of(str(self.item.name)))
-        )
+        value = store.computed(comprehension(window, source), plural_of(str(self.item.name)))
+        leaves = tuple(x for n in self._starts for x in self._whole.leaves[n : n + width])
+        layout = Layout.listing([Layout.of(self._whole.layout.sample[:width])] * len(self._starts))  # type: ignore[index]
+        store.register(Container(value, layout, leaves))
+        return expression(value)
 
     def bind(self, inner: Store) -> None:
         for value, offset in self._offsets.items():

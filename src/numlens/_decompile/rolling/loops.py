@@ -1,14 +1,15 @@
 """A repeat as a Python ``for`` loop. A long body becomes a function that the loop calls."""
 
 from collections.abc import Collection, Hashable, Sequence
+from itertools import cycle
 from typing import NamedTuple, Protocol
 
-from numlens._decompile.emit.naming import label, plural_of
+from numlens._decompile.emit.naming import is_cotangent, label, plural_of
 from numlens._decompile.emit.primitives.rolled import python_operation
 from numlens._decompile.rolling import thresholds
 from numlens._decompile.rolling.bodies import function_name, named_body, needed_columns
 from numlens._decompile.rolling.containers import LEAF, Container, Layout, Part
-from numlens._decompile.rolling.feeds import Saved, feeds_of, shared_name
+from numlens._decompile.rolling.feeds import Saved, feeds_of
 from numlens._decompile.rolling.packing import as_tree, code_of
 from numlens._decompile.rolling.record import Port, Record
 from numlens._decompile.rolling.repeat import Atoms, Column, Repeat
@@ -91,15 +92,24 @@ class Loop:
         body = self._body
         for column in self._shared:
             body.inputs[column].hint = label(column.atoms[0], {})
-        for column in self._carries:
-            following, first = self._following(column), column.atoms[0]
-            told = following.name or following.primal or not first.name and following.hint
-            usual = "state" if following.type.shape else "total"
-            name = (
-                label(following, {}) if told else shared_name(column.atoms) or first.name or usual
-            )
+        for column, letter in zip(self._carries, cycle("xyz"), strict=False):
+            name = self._carry_name(column, letter)
             is_older = isinstance(column.source, Column)
             body.inputs[column].name = f"previous_{name}" if is_older else name
+
+    def _carry_name(self, carry: Column, letter: str) -> str:
+        following, first = self._following(carry), carry.atoms[0]
+        if following.name or following.primal or (following.hint and not first.name):
+            return label(following, {})
+        if isinstance(first, Value) and (first.name or first.primal):
+            return label(first, {})
+        return (
+            f"d_{letter}"
+            if is_cotangent(following)
+            else letter
+            if following.type.shape
+            else "total"
+        )
 
     def _following(self, carry: Column) -> Value:
         assert carry.source is not None

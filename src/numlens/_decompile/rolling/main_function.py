@@ -96,6 +96,9 @@ class _MainRoller:
             layout = Layout.of((0,) * len(inputs))
             container = Container(Value(TREE, "args"), layout, inputs, is_argument=True)
             self._arguments[0] = self._store.register(container)
+            return
+        for value, leaf in zip(inputs, self._signature.leaves, strict=True):
+            value.name = leaf.label
 
     def _add_arguments(self) -> None:
         """A number or a NumPy array is left out of an argument that cannot be converted whole."""

@@ -9,7 +9,7 @@ from numlens._decompile.rolling import thresholds
 from numlens._decompile.rolling.bodies import named_body
 from numlens._decompile.rolling.containers import LEAF, Container, Layout, Part
 from numlens._decompile.rolling.expand import RESHAPING
-from numlens._decompile.rolling.feeds import enclosing_parts, shared_name
+from numlens._decompile.rolling.feeds import collective_name, enclosing_parts, shared_name
 from numlens._decompile.rolling.packing import as_list, as_tree, code_of
 from numlens._decompile.rolling.repeat import Atoms, Body, Column, Repeat
 from numlens._decompile.rolling.store import Store
@@ -83,7 +83,7 @@ class Mapper:
         }
         for slot, atoms in leaves.results.items():
             trees[slot] = self._add_map(repeat, slot, trees, leaves)
-            own = shared_name(atoms) or trees[slot].name
+            own = shared_name(atoms) or collective_name(atoms) or trees[slot].name
             trees[slot].name = self._names_result(atoms, parts) or own
             self._store.register(Container(trees[slot], layout, atoms))
             self._store.hidden.update(repeat.results[slot])
@@ -149,7 +149,7 @@ class Mapper:
         elif _are_gradients(atoms):
             value.name = "grads"
         else:
-            value.hint = plural_of(shared_name(atoms) or "array")
+            value.hint = collective_name(atoms) or plural_of(shared_name(atoms) or "array")
         store.register(Container(value, layout, atoms))
         return value
 

@@ -115,7 +115,7 @@ class _Function:
 
     def _updated(self, repeat: Repeat) -> Repeat:
         """The repeat, after earlier loops have given up the values that they made alike."""
-        if not any(column.atoms[-1] in self._same for column in repeat.columns):
+        if all(self._same.keys().isdisjoint(column.atoms) for column in repeat.columns):
             return repeat
         for operation in (operation for each in repeat.iterations for operation in each):
             self._update(operation)

@@ -31,7 +31,8 @@ def counting(numbers: Sequence[int]) -> Code:
     if run := as_range(numbers):
         if run.step == -1:
             return call("reversed", counting(numbers[::-1]))
-        bounds = (run.start, run.stop, run.step) if run.step != 1 else (run.start, run.stop)
+        stop = run[-1] + run.step
+        bounds = (run.start, stop, run.step) if run.step != 1 else (run.start, stop)
         return call("range", *bounds[bounds == (0, run.stop) :])
     if list(numbers) == sorted(numbers, key=str) and as_range(sorted(numbers)):
         return call("sorted", counting(sorted(numbers)), key=dotted("str"))  # As JAX sorts keys.

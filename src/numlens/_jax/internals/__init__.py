@@ -32,6 +32,7 @@ from numlens._jax.internals.functions import (
     static_arguments,
     transformation,
 )
+from numlens._jax.internals.kernels import kernel_parameters, masked_access
 from numlens._jax.internals.parameters import (
     CheckedError,
     callback_parts,
@@ -75,10 +76,12 @@ __all__ = [
     "is_transposed",
     "is_unset",
     "jit_library",
+    "kernel_parameters",
     "library_of",
     "lowered",
     "made_like",
     "made_under",
+    "masked_access",
     "mpi_default",
     "mpi_object",
     "owner_of",

@@ -104,6 +104,14 @@ class Reader:
         primitive, params = equation.primitive.name, equation.params
         if foreign := self._third_party.of(equation):
             primitive, params = "foreign", {"foreign": foreign}  # Its name may be one of JAX's.
+        elif primitive == "call_exported":
+            from numlens._jax.hlo.reader import exported_graph  # It reads with this module.
+
+            types = [atom.type for atom in inputs]
+            primitive, params = (
+                "jit",
+                {"graph": exported_graph(params["exported"], types, self.trace)},
+            )
         elif primitive.startswith("call_hi_primitive"):
             primitive, params = "custom_jvp_call", {"graph": self._expanded(equation, inputs)}
         elif params:
@@ -111,6 +119,8 @@ class Reader:
                 key: self._nested(value, backward) if isinstance(value, _NESTING) else value
                 for key, value in params.items()
             }
+        if primitive == "pallas_call":
+            params = internals.kernel_parameters(params, self.graph)
         primitive, params = normalise(primitive, params, inputs, outputs)
         if "graph" in params and not backward:
             self._restore_names(params)

@@ -15,6 +15,7 @@ from numlens._decompile.emit.primitives import (  # noqa: F401 - importing regis
     indexing,
     linear_algebra,
     mpi,
+    pallas,
     random,
     reductions,
     refs,

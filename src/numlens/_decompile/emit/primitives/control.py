@@ -6,6 +6,7 @@ from itertools import compress
 
 from numlens._decompile.emit.module import Module
 from numlens._decompile.emit.naming import element_of, label
+from numlens._decompile.emit.primitives.pallas import as_when
 from numlens._decompile.emit.primitives.registry import SPELLINGS, forwarding, spells
 from numlens._decompile.emit.steps import Parameter, Step, packed
 from numlens._decompile.idioms.operands import number
@@ -31,6 +32,8 @@ def _cond(
     branches: Sequence[Graph],
     branches_platforms: Platforms | None = None,
 ) -> Step:
+    if when := as_when(module, op, branches):
+        return when
     used = [module.is_used(value) for value in op.outputs]
     trimmed = [replace(graph, outputs=list(compress(graph.outputs, used))) for graph in branches]
     target = packed(list(compress(op.outputs, used)))

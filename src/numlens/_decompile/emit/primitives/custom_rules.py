@@ -48,6 +48,10 @@ def _custom_call(
 ) -> Code | Step:
     if not any(value.type.inexact for value in op.outputs):  # There is nothing to differentiate.
         return call_of(module, op, graph)
+    if not module.options.derivative_rules:
+        return call(
+            module.define(graph, op.inputs, [_values_only(module)]), *map(as_array, op.inputs)
+        )
     defined = _definition(module, op, graph, rule)
     operands = [
         call(_guard(module), atom)
@@ -56,6 +60,26 @@ def _custom_call(
         for place, atom in enumerate(op.inputs)
     ]
     return call(named(defined.name), *operands)
+
+
+def _values_only(module: Module) -> Code:
+    """A decorator for the functions whose rules are left out."""
+
+    def write(name: str) -> list[list[str]]:
+        body = [
+            '"""A function whose derivative rule is left out."""',
+            "",
+            "def refuse(primals, tangents):",
+            '    raise NotImplementedError(f"{function.__name__} has lost its derivative rule")',
+            "",
+            f"wrapped = {module.text(dotted('jax.custom_jvp'))}(function)",
+            "wrapped.defjvp(refuse)",
+            "return wrapped",
+        ]
+        return [[f"def {name}(function):", *indented(body)]]
+
+    module.note("Custom derivative rules are left out. Differentiating through one raises.")
+    return module.defined(("values only",), "values_only", write)
 
 
 def _definition(

@@ -5,7 +5,16 @@ from collections.abc import Iterator, Sequence
 from numlens._decompile.emit.module import Module
 from numlens._decompile.emit.primitives.registry import call_with, refusal, spells
 from numlens._decompile.emit.steps import Step
-from numlens._decompile.syntax import Code, assignment, attribute, bare, call, dotted, index
+from numlens._decompile.syntax import (
+    Code,
+    assignment,
+    attribute,
+    bare,
+    call,
+    dotted,
+    expression,
+    index,
+)
 from numlens._ir import Atom, Constant, Operation
 from numlens._jax.refs import AxisIndex
 
@@ -51,6 +60,12 @@ def _addupdate(module: Module, op: Operation, views: Views | None = None) -> Cod
     return call("jax.ref.addupdate", ref, _as_argument(keys), op.inputs[1])
 
 
+def view_of(op: Operation, views: Views | None) -> Code:
+    """The part of a Ref that an operation works on, as a Ref."""
+    ref, keys = _indexed(op, views, 1)
+    return expression(ref) if keys == [...] else index(attribute(ref, "at"), *keys)
+
+
 def _indexed(op: Operation, views: Views | None, first: int) -> tuple[Atom | Code, list[object]]:
     """The Ref after all views but the last, and the keys of the last."""
     if views is None:
@@ -65,6 +80,8 @@ def _indexed(op: Operation, views: Views | None, first: int) -> tuple[Atom | Cod
         for axis, (key, size) in enumerate(zip(keys, op.inputs[0].type.shape, strict=True)):
             if type(key) is slice and key.stop == size:
                 keys[axis] = slice(key.start, None, key.step)
+            elif type(key) is slice and key.stop > size:  # A masked access may reach past the end.
+                keys[axis] = call("jax.ds", key.start or 0, views[0][axis].size, stride=key.step)
         while keys and type(keys[-1]) is slice and keys[-1] == slice(None):
             keys.pop()
     return ref, keys or [...]

@@ -18,8 +18,10 @@ _REASONS = {
     "it stands for a derivative that JAX cannot evaluate, such as forward mode of a custom_vjp. "
     "Use reverse mode there, or give the function a custom_jvp.": """
         call_hi_primitive_linearized custom_lin unreachable""",
-    f"it belongs to a Pallas kernel, which is compiled apart from the program. {_AROUND}": """
-        broadcast_to core_map create_linear pallas_call pin unpin with_memory_space_constraint""",
+    "it is a part of Pallas that numlens does not write, such as a DMA or a semaphore. "
+    f"{_AROUND}": """
+        core_map create_linear dma_wait mpmd_map pin run_scoped semaphore_* unpin
+        with_memory_space_constraint""",
     "it calls a cuDNN kernel, whose arguments a jaxpr does not keep in their public form. "
     'Trace the function without cuDNN, as with implementation="xla".': """
         cudnn_fusion dot_product_attention_* scaled_matmul scaled_matmul_wrapper""",
@@ -29,8 +31,6 @@ _REASONS = {
     "Trace the function without that metadata.": "xla_metadata_call xla_metadata_value",
     "it is one half of an asynchronous collective, whose future has no array type. "
     "Use the collective that waits for its result.": "*_start *_done",
-    "it holds compiled StableHLO, not a jaxpr. Decompile the function that was exported.": """
-        call_exported""",
     "it joins the parts of an array that different hosts hold, so it has no meaning on one. "
     f"{_AROUND}": "global_array_to_host_local_array host_local_array_to_global_array",
     "it acts on one of JAX's experimental mutable containers. Use a Ref.": """
