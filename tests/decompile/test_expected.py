@@ -1,5 +1,6 @@
-"""The gradients of five models and a training step, as files to read. Set NUMLENS_UPDATE=1 to write them again.
+"""The gradients of five models and a training step, as files to read.
 
+Set NUMLENS_UPDATE=1 to write them again.
 JAX's releases differentiate a little differently, so each series has its own folder.
 """
 

@@ -80,7 +80,8 @@ def test_a_field_whose_name_python_would_read_as_another():
         ),
         ("s/0/mu/layers/0/w s/0/nu/layers/0/w s/0/count", "mu_layers_0_w nu_layers_0_w count"),
         (
-            "p/Block_0/Attention_0/key/bias p/Block_0/Attention_0/out/bias p/Block_1/Attention_0/key/bias",
+            "p/Block_0/Attention_0/key/bias p/Block_0/Attention_0/out/bias "
+            "p/Block_1/Attention_0/key/bias",
             "block_0_key_bias out_bias block_1_key_bias",
         ),
     ],

@@ -26,6 +26,7 @@ class Origin:
     caller: Origin | None = field(default=None, repr=False)
     installed: bool = False  # In an installed library such as Flax, not in the user's own files.
     printed: bool = False  # In the text of a printed jaxpr, not in Python source.
+    instruction: int | None = None  # Its offset in the bytecode, which gives the order of a run.
 
     @property
     def line(self) -> int:

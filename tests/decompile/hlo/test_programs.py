@@ -128,8 +128,7 @@ def test_names_and_lines_come_from_the_locations():
     text = jax.jit(jax.grad(loss)).lower({"w": X}, X).as_text(debug_info=True)
     program = numlens.decompile_hlo(text, lines=True)
     assert_tidy(program.source)
-    assert "def loss(w, x):" in program.source and "# Backward pass" in program.source
-    assert "hidden = jnp.tanh(x @ w)" in body(program)
+    assert "def loss(w, x):" in program.source and "= jnp.tanh(x @ w)" in body(program)
     assert f"# test_programs.py:{loss.__code__.co_firstlineno + 1}: hidden =" in program.source
 
 

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 import numlens
-from numlens._cli import main
+from numlens._cli import cli
 from numlens._jax.hlo import sources
 from tests.decompile.checks import assert_same, normal, round_trip
 
@@ -101,10 +101,10 @@ def test_an_unknown_custom_call_is_left_open():
         ("", "holds no StableHLO or HLO"),
         (LOWERED.as_text()[:-40], r"line \d+, column \d+: it is not StableHLO"),
         (LOWERED.as_text().replace("tanh %arg0", "tanh %arg7"), "line 3, .*undeclared"),
-        (LOWERED.as_text("hlo").replace("tanh(", "tanh(,"), r"line \d+, .*not HLO"),
+        (LOWERED.as_text("hlo").replace("tanh(", "tanh(("), r"line \d+, .*not HLO"),
         (EXPORTED.mlir_module_serialized[:60], "not MLIR bytecode"),
         (
-            "module { func.func @main(%x: tensor<f32>) { func.call @main(%x) : (tensor<f32>) -> ()\n return } }",
+            "func.func @main(%x: tensor<f32>) { call @main(%x) : (tensor<f32>) -> ()\n return }",
             "never end",
         ),
         (LOWERED, "but got a Lowered"),
@@ -141,7 +141,7 @@ def test_the_size_limit(monkeypatch):
 def test_the_command_reads_an_artifact(tmp_path):
     (tmp_path / "model.bin").write_bytes(EXPORTED.serialize())
     arguments = ["decompile", str(tmp_path / "model.bin"), "-o", str(tmp_path / "out.py")]
-    assert CliRunner().invoke(main, arguments).exit_code == 0
+    assert CliRunner().invoke(cli, arguments).exit_code == 0
     assert_same(scaled(X), runpy.run_path(str(tmp_path / "out.py"))["scaled"](X), 1e-6)
 
 
@@ -153,9 +153,7 @@ def test_explain_points_into_the_text_or_at_the_source(tmp_path, form):
     lowered = jax.jit(jax.grad(softplus)).lower(1.0)
     text = lowered.as_text(debug_info=True) if form == "located" else lowered.as_text(form)
     (tmp_path / "f.txt").write_text(text)
-    run = CliRunner().invoke(
-        main, ["explain", str(tmp_path / "f.txt"), "100.0", "--format", "json"]
-    )
+    run = CliRunner().invoke(cli, ["explain", str(tmp_path / "f.txt"), "100.0", "--format", "json"])
     fault = json.loads(run.stdout)["faults"][0]
     with open(fault["path"]) as file:
         assert "exp" in file.readlines()[fault["line"] - 1]

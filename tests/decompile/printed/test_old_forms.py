@@ -69,7 +69,8 @@ def test_an_old_form(name):
 
 def test_an_unknown_primitive_is_a_call_that_the_user_fills_in():
     program = numlens.decompile_jaxpr("""{ lambda ; a:f32[3]. let
-        b:f32[3] = smooth[jaxpr={ lambda ; c:f32[3]. let d:f32[3] = exp c in (d,) } kind=<Kind.BOX> width=4] a
+        b:f32[3] = smooth[jaxpr={ lambda ; c:f32[3]. let d:f32[3] = exp c in (d,) }
+                          kind=<Kind.BOX> width=4] a
         e:f32[3] = add b a
       in (e,) }""")
 

@@ -67,9 +67,12 @@ def test_a_body_that_shows_its_width_is_not_shared():
 
 def test_a_gradient_is_as_long_at_any_depth():
     gradient = jax.grad(deep_loss)
-    shallow = rolled(gradient, dense_layers([4] * 4), X, tolerance=1e-5).source
+    shallow = rolled(gradient, dense_layers([4] * 9), X, tolerance=1e-5).source
     deep = numlens.decompile(gradient)(dense_layers([4] * 31), X).source
-    assert len(shallow.splitlines()) == len(deep.splitlines())
+    assert shallow.partition('"""')[0] == deep.partition('"""')[0]
+    assert shallow.partition("saved = []")[2] == deep.partition("saved = []")[2] and deep.endswith(
+        "return d_layers\n"
+    )
     # The first layer needs no gradient of its input, and the loss itself is not used.
     assert (deep.count("tanh("), deep.count("d_b =")) == (1, 1)
     assert "def residual_block_forward(layer, x):" in deep
@@ -209,7 +212,8 @@ def test_a_scan_carries_the_tree():
 def test_a_printed_jaxpr_takes_its_many_arrays_as_one_tuple():
     layers, gradient = dense_layers([4] * 13), jax.grad(deep_loss)
     program = numlens.decompile_jaxpr(str(jax.make_jaxpr(gradient)(layers, X)))
-    assert "def f(*args):" in program.source and program.source.count("tanh(") == 1
+    assert "def f(*args):" in program.source and "SimpleNamespace(" in program.source
+    assert program.source.count("tanh(") == 2  # The text does not show the first layer to be alike.
     flat = program(*jax.tree.leaves((layers, X)))
     assert_same(tuple(jax.tree.leaves(gradient(layers, X))), flat, tolerance=1e-5)
     with pytest.raises(ValueError, match="25 arrays"):

@@ -8,7 +8,7 @@ import pytest
 
 import numlens
 from numlens._decompile.rolling.periods import periodic_stretches
-from tests.decompile.checks import assert_same, normal, round_trip
+from tests.decompile.checks import assert_same, normal
 
 UNARY = [
     jnp.sin,
@@ -84,9 +84,12 @@ def random_program(seed):
 
 def check(seed):
     function, args = random_program(seed)
-    round_trip(function, *args)
-    printed = numlens.decompile_jaxpr(jax.make_jaxpr(function)(*args))
-    assert_same(jax.tree.leaves(function(*args)), jax.tree.leaves(printed(*jax.tree.leaves(args))))
+    live = numlens.decompile(function)(*args)
+    printed = numlens.decompile_jaxpr(str(jax.make_jaxpr(function)(*args)))
+    with jax.disable_jit():  # A compiled ``mean`` rounds otherwise than its sum and its division.
+        wanted = function(*args)
+        assert_same(wanted, live(*args))
+        assert_same(jax.tree.leaves(wanted), jax.tree.leaves(printed(*jax.tree.leaves(args))))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -162,7 +162,8 @@ def part_of(whole: str | None, noun: str, value: Value) -> str:
         whole = whole and whole.removeprefix("d_")
         whole = function if useful and (op.callee in COMPOSITES or len(whole or "") < 3) else whole
     name = f"{whole}_{noun}"
-    return name if whole and len(whole) > 2 and len(name) <= _LONGEST_PART else noun
+    says_more = whole and len(whole) > 2 and whole != noun and not whole.endswith("_list")
+    return name if says_more and len(name) <= _LONGEST_PART else noun
 
 
 def element_of(name: str) -> str:

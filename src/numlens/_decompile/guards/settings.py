@@ -144,9 +144,10 @@ def _comparison(code: Code, value: object) -> Check | None:
     except NoLiteral:
         field = "name" if isinstance(value, enum.Enum) else "__name__"
     if isinstance(name := getattr(value, field, None), str):
-        if isinstance(value, jax.stages.Wrapped) and f" {name} " in repr(value):
-            # A copy of a jitted function, as ``deepcopy`` makes of a model's, has lost its name.
-            return Check(binary(f" {name} ", "not in", call("repr", code)), code, f"={name}")
+        if isinstance(value, jax.stages.Wrapped) and repr(name) in repr(value.__getstate__()):
+            # A jitted function that ``deepcopy`` has copied has its name only in its state.
+            state = call("repr", call(attribute(code, "__getstate__")))
+            return Check(binary(repr(name), "not in", state), code, f"={name}")
         return Check(binary(attribute(code, field), "!=", name), code, f"={name}")
     return None
 

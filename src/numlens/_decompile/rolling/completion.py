@@ -10,7 +10,7 @@ from numlens._decompile.rolling.expand import RESHAPING, copy_of
 from numlens._decompile.rolling.repeat import Atoms, Column, Repeat
 from numlens._ir import Atom, Operation, fingerprint, frozen
 
-_LEAST_SHARE = 0.5  # Of an iteration's operations. With fewer there, it is no such iteration.
+_LEAST_SHARE = 0.3  # Of an iteration's operations. With fewer there, it is no such iteration.
 
 
 def complete_backward_passes(operations: list[Operation], repeats: list[Repeat]) -> list[Operation]:

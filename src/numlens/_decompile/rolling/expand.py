@@ -123,8 +123,11 @@ def _without_new_axis(atom: Atom) -> Atom:
 
 
 def _losses(operations: Sequence[Operation]) -> list[Value]:
-    """The ends of the forward passes. Were an unused one dropped, the last layer would differ."""
-    if not any(operation.backward for operation in operations):
+    """The ends of the forward passes. Were an unused one dropped, the last layer would differ.
+
+    A text does not say which operations are backward, but only differentiation makes ``add_any``.
+    """
+    if not any(op.backward or op.primitive == "add_any" for op in operations):
         return []
     used = {atom for operation in operations for atom in operation.inputs}
     return [

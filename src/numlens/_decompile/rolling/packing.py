@@ -132,7 +132,7 @@ def _literal(store: Store, layout: Layout, atoms: Sequence[Atom]) -> Code:
     if layout.kind is type(None):
         return expression(None)
     if layout.is_flat:
-        runs = list(flat_runs(store, atoms))
+        runs, is_list = list(flat_runs(store, atoms)), True
     else:
         pairs = zip(layout.children, layout.starts, strict=False)
         found = (as_tree(store, child, atoms[n : n + child.size]) for child, n in pairs)
@@ -140,6 +140,11 @@ def _literal(store: Store, layout: Layout, atoms: Sequence[Atom]) -> Code:
         if layout.kind is dict:
             return _dictionary([key.key for key in layout.keys], children)
         runs = runs_among(children)
+        parents = (x.parent for x in children if isinstance(x, Part) and x.parent)
+        is_list = all(x.layout.kind is not tuple and not x.container.is_argument for x in parents)
+    if len(runs) == 1 and runs[0][1]:
+        kind = "list" if layout.kind is list else "tuple"
+        return runs[0][0] if is_list and kind == "list" else call(kind, runs[0][0])
     items = joined_runs(runs)
     return expression(items if layout.kind is list else tuple(items))
 

@@ -208,9 +208,15 @@ def _edge(before: Operation, after: Operation) -> tuple[int, bool]:
     first, second = (_stack(operation.origin) for operation in (before, after))
     for depth, (one, other) in enumerate(zip(first, second, strict=False)):
         if one is not other:
-            onward = other.span[::2] > one.span[::2] if one.span.offset is not None else True
-            return depth, one.printed or onward != after.backward
+            return depth, one.printed or _comes_later(other, one) != after.backward
     return min(len(first), len(second)), True
+
+
+def _comes_later(one: Origin, other: Origin) -> bool:
+    """A module's locations have only lines to go by."""
+    if one.instruction is None or other.instruction is None:
+        return one.line >= other.line
+    return one.instruction > other.instruction
 
 
 def _stack(origin: Origin | None) -> list[Origin]:

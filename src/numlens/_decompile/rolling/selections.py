@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
-from itertools import groupby
+from itertools import groupby, product
 
 from numlens._decompile.rolling.containers import Part
 from numlens._decompile.syntax import (
@@ -42,6 +42,13 @@ def counting(numbers: Sequence[int]) -> Code:
 def sliced(sequence: Code, length: int, numbers: Sequence[int], lazy: bool = False) -> Code:
     """The items at ``numbers`` of a list. With ``lazy``, the result may be an iterator."""
     run = as_range(numbers)
+    if run is None and (rest := _long_run(numbers)):
+        before, after = (
+            [index(sequence, n) for n in part]
+            for part in (numbers[: rest.start], numbers[rest.stop :])
+        )
+        middle = starred(sliced(sequence, length, numbers[rest], lazy=True))
+        return expression([*before, middle, *after])
     if run is None:
         return comprehension(index(sequence, ITEM), counting(numbers))
     if run.step < 0:
@@ -51,6 +58,13 @@ def sliced(sequence: Code, length: int, numbers: Sequence[int], lazy: bool = Fal
     stop = None if left_out < run.step else -1 if left_out == 1 else run.stop
     part = slice(run.start or None, stop, None if run.step == 1 else run.step)
     return sequence if part == slice(None) else index(sequence, part)
+
+
+def _long_run(numbers: Sequence[int]) -> slice | None:
+    """Where the numbers are evenly spaced, if they are so but for one or two at the ends."""
+    parts = (slice(a, len(numbers) - b) for a, b in product(range(3), repeat=2))
+    long = (part for part in parts if len(numbers[part]) > _FEWEST_IN_A_RUN)
+    return next((part for part in long if as_range(numbers[part])), None)
 
 
 def keyed(keys: Sequence[Hashable]) -> tuple[Code, Code]:

@@ -5,6 +5,7 @@ Each equation is made in a named scope with the number of its operation, which l
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,7 +22,7 @@ from numlens._jax.hlo.broadcasts import BROADCASTING, Stretched, as_stretched, i
 from numlens._jax.hlo.integers import Narrow, Sizes, as_narrow, as_sizes
 from numlens._jax.hlo.linear_algebra import call_routine
 from numlens._jax.hlo.rules import RULES, Array, NoRule, Use, operator_of
-from numlens._jax.hlo.tree import MlirModule, Node, Region
+from numlens._jax.hlo.tree import MlirModule, Node, Region, Variable
 
 # An array, ``Sizes``, ``Narrow``, ``Stretched``, a list of such for a tuple, or None for a token.
 Datum = Any
@@ -168,6 +169,8 @@ class Evaluator:
 
     def _on_custom_call(self, use: Use, args: list[Datum], known: object) -> Sequence[Datum]:
         target = use.attributes["call_target_name"]
+        if flat := _without_tuple(use):
+            return [list(self._on_custom_call(flat, args, known))]
         if target == "shape_assertion":
             return []
         if _ANNOTATIONS.fullmatch(target):
@@ -254,8 +257,16 @@ def _shape(datum: Datum) -> tuple[int, ...]:
 
 
 def _renamed(use: Use, name: str) -> Use:
-    node = use.node
-    return use._replace(node=Node(name, node.operands, node.results, {}, [], node.location))
+    return use._replace(node=replace(use.node, name=name, attributes={}, regions=[]))
+
+
+def _without_tuple(use: Use) -> Use | None:
+    """A call that gives one tuple of arrays, as in HLO, as a call with several results."""
+    whole = use.node.results[0].type if len(use.node.results) == 1 else ""
+    if whole.count("tuple<") != 1:
+        return None
+    types = whole.removeprefix("tuple<").removesuffix(">").split(", ")
+    return use._replace(node=replace(use.node, results=[Variable(-1, x) for x in types if x]))
 
 
 def _applied(use: Use, name: str, operands: Sequence[Datum]) -> Sequence[Datum]:

@@ -102,6 +102,11 @@ class _Converter:
         return self._texts[thing]
 
     def _attributes(self, operation: Any) -> dict[str, object]:
+        if operation.name.endswith(".constant") and "complex" in str(operation.result.type):
+            # jaxlib aborts when it makes a Python object of a complex attribute.
+            text = operation.get_asm(use_local_scope=True).partition(".constant ")[2].strip()
+            type_ = self._text(operation.result.type)
+            return {"value": Dense(type_, text) if text.startswith("dense<") else text}
         found = operation.attributes
         pairs = (found[place] for place in range(len(found)))
         return {pair.name: self._attribute(pair.attr) for pair in pairs}

@@ -80,6 +80,7 @@ class Origins:
             caller,
             installed=self._owners[id(code)][0] is Owner.LIBRARY,
             printed=code.co_name == _PRINTED_CODE,
+            instruction=offset,
         )
         return self._places[key]
 
