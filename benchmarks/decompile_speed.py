@@ -1,11 +1,13 @@
 """How long decompiling takes beside tracing alone, and how it grows with a program's length."""
 
+import random
 import time
 import tracemalloc
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 import numlens
 
@@ -15,7 +17,7 @@ MATRICES = ("query", "key", "value", "out", "up", "down")
 
 def normalise(x, gain):
     centred = x - x.mean(axis=-1, keepdims=True)
-    return gain * centred * jax.lax.rsqrt((centred**2).mean(axis=-1, keepdims=True) + 1e-5)
+    return gain * centred * lax.rsqrt((centred**2).mean(axis=-1, keepdims=True) + 1e-5)
 
 
 def block(x, layer):
@@ -44,6 +46,13 @@ def transformer_inputs(depth):
 def chain(length, x):
     for _ in range(length // 2):
         x = jnp.sin(x) + 1.0
+    return x
+
+
+def irregular_chain(length, x):
+    """It has no loop to find, so all of it is searched and written."""
+    for step in random.Random(0).choices([lax.sin, lax.cos, lax.tanh, lax.atan, lax.erf], k=length):
+        x = step(x)
     return x
 
 
@@ -76,10 +85,11 @@ def main():
         ratio = seconds(numlens.decompile(gradient), *args) / traced
         print(f"transformer gradient, {depth} layers: {ratio:.2f} times the tracing alone")
 
-    short, long = (jax.make_jaxpr(partial(chain, n))(jnp.ones(3)) for n in (10_000, 100_000))
-    for name, measure in (("time", seconds), ("memory", peak_bytes)):
-        ratio = measure(numlens.decompile_jaxpr, long) / measure(numlens.decompile_jaxpr, short)
-        print(f"a chain of 100,000 equations: {ratio:.1f} times the {name} of 10,000")
+    for program in (chain, irregular_chain):
+        short, long = (jax.make_jaxpr(partial(program, n))(jnp.ones(3)) for n in (10_000, 100_000))
+        for name, measure in (("time", seconds), ("memory", peak_bytes)):
+            ratio = measure(numlens.decompile_jaxpr, long) / measure(numlens.decompile_jaxpr, short)
+            print(f"{program.__name__}, 100,000 equations: {ratio:.1f} times the {name} of 10,000")
 
 
 if __name__ == "__main__":
