@@ -69,7 +69,7 @@ def test_a_gradient_is_as_long_at_any_depth():
     gradient = jax.grad(deep_loss)
     shallow = rolled(gradient, dense_layers([4] * 9), X, tolerance=1e-5).source
     deep = numlens.decompile(gradient)(dense_layers([4] * 31), X).source
-    assert shallow.partition('"""')[0] == deep.partition('"""')[0]
+    assert shallow.split("def ")[1:3] == deep.split("def ")[1:3]
     assert shallow.partition("saved = []")[2] == deep.partition("saved = []")[2] and deep.endswith(
         "return d_layers\n"
     )
@@ -86,6 +86,28 @@ def test_numbered_keys_are_taken_in_the_order_of_use():
     params = {f"Dense_{n}": layer for n, layer in enumerate(dense_layers([4] * 13))}
     source = rolled(jax.grad(apply), params, X, tolerance=1e-6).source
     assert '[params[f"Dense_{i}"] for i in range(12)]' in source
+
+
+def test_haikus_keys_are_counted_and_name_the_parts_of_a_layer():
+    def name(module, n):
+        return f"{module}_{n}" if n else module
+
+    def apply(params, x):
+        for n in range(12):
+            parts = [name("linear", 2 * n), name("linear", 2 * n + 1), name("attend", n) + "/key"]
+            first, second, key = (params[part] for part in parts)
+            x = jnp.sin(x @ first["w"] + first["b"]) @ second["w"] + second["b"]
+            x = x * jnp.tanh(x @ key["w"] + key["b"])
+        return x.sum()
+
+    keys = [
+        *(name("linear", n) for n in range(24)),
+        *(name("attend", n) + "/key" for n in range(12)),
+    ]
+    params = dict(zip(keys, dense_layers([4] * 37), strict=True))
+    source = rolled(jax.grad(apply), params, X, tolerance=1e-5).source
+    assert 'params[f"linear_{i}" if i else "linear"] for i in range(0, 24, 2)' in source
+    assert "for linear, linear_1, key in zip(" in source and "d_keys.insert(0, " in source
 
 
 def recurrence(x):
@@ -153,6 +175,13 @@ UNROLLED = [
 def test_unrolled_iterations(function):
     program = rolled(function, normal(70, 3))
     assert len(program.source.splitlines()) < 50, program.source
+
+
+def test_slices_of_different_ranks_are_no_loop():
+    def rosenbrock(x):
+        return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+    rolled(jax.hessian(rosenbrock), normal(4), tolerance=1e-5)
 
 
 def test_a_body_with_effects_keeps_their_order(capsys):

@@ -45,6 +45,7 @@ OPTIMIZERS = {
     "decay of some": optax.adamw(
         RATE, mask={name: dict.fromkeys(x, name != "layer_2") for name, x in PARAMS.items()}
     ),
+    "adafactor": optax.adafactor(RATE),
     "lamb": optax.lamb(RATE),
     "lion": optax.lion(RATE),
     "momentum": optax.sgd(RATE, momentum=0.9, nesterov=True),

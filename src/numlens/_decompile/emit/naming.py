@@ -170,6 +170,8 @@ def element_of(name: str) -> str:
     """A name for one slice of the array called ``name``."""
     if name.startswith("stacked_"):
         return name.removeprefix("stacked_")
+    if name.endswith("_list") and len(name) > len("_list"):
+        return name.removesuffix("_list")
     plural = (
         len(name) > 3
         and name.endswith("s")
@@ -190,7 +192,7 @@ def plural_of(name: str) -> str:
     """A name for a list of what is called ``name``."""
     return (
         f"{name}_list"
-        if len(name) < 3 or not name[-1].isalpha() or name[-1] in "sx"
+        if len(name) < 3 or not name[-1].isalpha() or re.search(r"(s|x|[^aeo]y)\Z", name)
         else f"{name}s"
     )
 

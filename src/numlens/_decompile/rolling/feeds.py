@@ -13,7 +13,7 @@ import numpy as np
 
 from numlens._decompile.emit.constants import LARGEST_INLINE
 from numlens._decompile.emit.layers import WEIGHT
-from numlens._decompile.emit.naming import element_of, label, plural_of
+from numlens._decompile.emit.naming import element_of, label, leaf_of, plural_of
 from numlens._decompile.rolling.containers import LEAF, Container, Layout, Part, followed
 from numlens._decompile.rolling.packing import as_list
 from numlens._decompile.rolling.record import Port, Record
@@ -96,11 +96,19 @@ def feeds_of(
         in_records.setdefault(key, {})[body.inputs[column]] = found[key]
     records = [_Records(iterations, fields) for (_, iterations), fields in in_records.items()]
     in_containers = list(_container_feeds(in_parts, repeat.model))
-    names = [feed.item.name for feed in in_containers]
-    for place, feed in enumerate(in_containers):
-        if isinstance(feed, _Parts) and feed.item.name and feed.item.name in names[:place]:
-            feed.item.name += f"_{feed.whole}"
+    _tell_apart([feed for feed in in_containers if isinstance(feed, _Parts)])
     return [*in_containers, *records, *feeds]
+
+
+def _tell_apart(feeds: Sequence[_Parts]) -> None:
+    """Items of one name get that of what they are parts of, or else of their first key."""
+    for name in filter(None, dict.fromkeys(feed.item.name for feed in feeds)):
+        alike = [feed for feed in feeds if feed.item.name == name]
+        for place, feed in enumerate(alike if len(alike) > 1 else ()):
+            if len({each.whole for each in alike}) == 1:
+                feed.item.name = feed.first_key or name
+            elif place:
+                feed.item.name = f"{name}_{feed.whole}"
 
 
 def _saved_places(
@@ -209,20 +217,30 @@ class _Parts(Feed):
             labels = path_labels(self._model.layout.key_paths())
             for value, leaf in leaves.items():
                 value.hint = labels[leaf.start - self._model.start] or self.item.name
-        self.cost = len(runs_among(parts)) - 1
+        starts = [part.start for part in parts]
+        self._is_flattened = (
+            all(part.layout is LEAF for part in parts)
+            and len({part.parent for part in parts}) > 1
+            and as_range(starts) is not None
+        )
+        self.cost = 0 if self._is_flattened else len(runs_among(parts)) - 1
         self.whole = (self._model.parent or self._model).name
+        key = parts[0].key and parts[0].key.key
+        self.first_key = word(key) if isinstance(key, str) else None
 
     def _name(self) -> str:
-        parent, key = self._model.parent, self._model.key
-        stem = re.sub(r"[\d_]+\Z", "", word(key.key)) if key and isinstance(key.key, str) else ""
-        if stem and len({re.sub(r"\d+", "", word(x.key and x.key.key)) for x in self._parts}) == 1:
-            return re.sub(r"_\d+", "", stem)
-        whole = parent.name if parent else "tree"
+        keys = [part.key and part.key.key for part in self._parts]
+        if all(isinstance(key, str) for key in keys):
+            words = {word(str(key).rpartition("/")[2]) for key in keys}
+            stems = {re.sub(r"_\d+|\d+\Z", "", each) for each in words}
+            if len(stems) == 1 and all(stems):
+                return (words if len(words) == 1 else stems).pop()
+        parents = {part.parent for part in self._parts}
+        whole = ((len(parents) == 1 and parents.pop()) or self._model.container.root).name
         if self._model.layout is LEAF:
-            return "array" if whole == "args" else element_of(whole)
-        return (
-            "layer" if whole in _COLLECTIVE_NAMES or not whole.endswith("s") else element_of(whole)
-        )
+            return "array" if whole == "args" else leaf_of(whole)
+        is_plural = whole.endswith(("s", "_list")) and whole not in _COLLECTIVE_NAMES
+        return element_of(whole) if is_plural else "layer"
 
     def sequence(self, store: Store) -> Code:
         """A list that takes more than a slice to write gets a name, and serves later loops too."""
@@ -232,6 +250,8 @@ class _Parts(Feed):
             return runs[0][0]
         code = runs[0][0] if len(runs) == 1 else expression(joined_runs(runs))
         leaves = tuple(leaf for part in parts for leaf in part.leaves)
+        if self._is_flattened:
+            code = as_list(store, list(filter(None, leaves)))
         value = store.computed(code, plural_of(label(self.item, {})))
         layout = Layout.listing([part.layout for part in parts])
         store.register(Container(value, layout, leaves, is_changed=parts[0].container.is_changed))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Sequence
 from itertools import cycle
 from typing import NamedTuple, Protocol
 
-from numlens._decompile.emit.naming import is_cotangent, label, plural_of
+from numlens._decompile.emit.naming import element_of, is_cotangent, label, plural_of
 from numlens._decompile.emit.primitives.rolled import python_operation
 from numlens._decompile.rolling import thresholds
 from numlens._decompile.rolling.bodies import function_name, named_body, needed_columns
@@ -160,13 +160,19 @@ class Loop:
     def _item_name(self, slots: Sequence[int]) -> str:
         if len(slots) == 1:
             return label(self._body.slots[slots[0]], {})
-        return f"d_{self._stem}" if self._model.backward else f"{self._stem}_output"
+        if not self._model.backward:
+            return f"{self._stem}_output"
+        primals = [x for slot in slots if (x := self._repeat.results[slot][0].primal)]
+        parts = self._store.parts_with(primals) if len(primals) == len(slots) else ()
+        lists = [x.parent for x in parts if x.parent and not x.container.is_argument]
+        return f"d_{element_of(lists[-1].name) if lists else self._stem}"
 
     @property
     def _stem(self) -> str:
-        """What an iteration is called."""
+        """What an iteration is called. Of many trees, each is only a part of it."""
         trees = (feed.item.name for feed in self._feeds if feed.item.type == TREE)
-        return next((x for x in trees if x and x not in ("record", "i", "number")), "step")
+        names = [x for x in trees if x and x not in ("record", "i", "number", "salt")]
+        return next(iter(names), "step") if len(names) <= 2 else "layer"
 
     def operations(self) -> list[Operation]:
         body, record = self._body, self._record

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
 from numlens._decompile.rolling.expand import RESHAPING, copy_of
 from numlens._decompile.rolling.thresholds import LONGEST_REACH
 from numlens._ir import Atom, Constant, Graph, Operation, Type, Value
+from numlens._ir.rewrite import made_by
 
 Atoms = tuple[Atom, ...]
 
@@ -141,8 +143,10 @@ class Repeat:
         for place, alike in enumerate(zip(*self.iterations, strict=True)):
             if alike[0].primitive not in MOVABLE:
                 continue
-            starts = zip(*map(_offsets, alike), strict=True)
-            for axis, positions in enumerate(starts):
+            starts = list(map(_offsets, alike))
+            if len(set(map(len, starts))) > 1:
+                return None
+            for axis, positions in enumerate(zip(*starts, strict=True)):
                 if len(set(positions)) == 1:
                     continue
                 if place in found or not all(type(n) is int and n >= 0 for n in positions):
@@ -153,10 +157,14 @@ class Repeat:
 
     @cached_property
     def columns(self) -> list[Column]:
-        """The body's inputs. A constant that all iterations share stays in the body."""
+        """The body's inputs. A shared constant stays in the body, as the count of a mean does."""
         positions = dict.fromkeys(column for _, column in (self.moves or {}).values())
-        found = self._flow[1]
-        return [*positions, *(c for c in found if not (c.is_shared and _is_constant(c.atoms[0])))]
+        found = (c for c in self._flow[1] if not (c.is_shared and _is_constant(c.atoms[0])))
+        return [*positions, *(c for c in found if not (c.is_literal and self._is_count(c)))]
+
+    def _is_count(self, column: Column) -> bool:
+        places = [place for place, sources in enumerate(self.operands) if column in sources]
+        return all(_is_mean(each[place]) for place in places for each in self.iterations)
 
     @cached_property
     def carries(self) -> list[Column]:
@@ -188,7 +196,7 @@ class Repeat:
         body = Body([], inputs, [])
         for operation, sources in zip(self.iterations[chosen], self.operands, strict=True):
             operands = [
-                body.slots[each] if isinstance(each, int) else inputs.get(each, each.atoms[0])
+                body.slots[each] if isinstance(each, int) else inputs.get(each, each.atoms[chosen])
                 for each in sources
             ]
             body.operations.append(copy_of(operation, operands))
@@ -203,6 +211,15 @@ class Repeat:
 
 def _is_constant(atom: Atom) -> bool:
     return type(atom) is Constant
+
+
+def _is_mean(op: Operation) -> bool:
+    """Whether it divides a sum by the number of its terms."""
+    total = made_by(op.inputs[0], "reduce_sum") if op.primitive == "div" else None
+    if total is None or not isinstance(count := op.inputs[1], Constant):
+        return False
+    sizes = [total.inputs[0].type.shape[axis] for axis in total.params["axes"]]
+    return all(type(size) is int for size in sizes) and count.data.item() == prod(sizes)
 
 
 def _offsets(op: Operation) -> Sequence[int]:

@@ -10,6 +10,7 @@ from numlens._decompile.syntax import (
     Code,
     call,
     comprehension,
+    conditional,
     dotted,
     expression,
     index,
@@ -72,13 +73,15 @@ def keyed(keys: Sequence[Hashable]) -> tuple[Code, Code]:
     numbers = [key for key in keys if type(key) is int]
     if len(numbers) == len(keys):
         return ITEM, counting(numbers)
-    first = keys[0] if all(type(key) is str for key in keys) else ""
-    for match in re.finditer(r"\d+", str(first)):
+    longest = max(map(str, keys), key=len) if all(type(key) is str for key in keys) else ""
+    for match in re.finditer(r"\d+", longest):
         before, after = match.string[: match.start()], match.string[match.end() :]
         pattern = re.compile(f"{re.escape(before)}(0|[1-9][0-9]*){re.escape(after)}")
-        found = [int(each[1]) for key in keys if (each := pattern.fullmatch(str(key)))]
-        if len(found) == len(keys) and (text := numbered_string(before, after)):
-            return text, counting(found)
+        bare = before.removesuffix("_") + after  # Haiku gives the first of a name no number.
+        numbered = [f"{before}0{after}" if key == bare else str(key) for key in keys]
+        found = [int(each[1]) for key in numbered if (each := pattern.fullmatch(key))]
+        if len(set(found)) == len(keys) and (text := numbered_string(before, after)):
+            return conditional(text, ITEM, bare) if bare in keys else text, counting(found)
     return ITEM, expression(tuple(keys))
 
 

@@ -159,7 +159,15 @@ def _frozen_maximum(builder: Builder, op: Operation) -> Atom | None:
     return builder.add(op.primitive, [largest], op.type)
 
 
+def _placed_nowhere(builder: Builder, op: Operation) -> Atom | None:
+    """A ``device_put`` that names no device does nothing to a filled array."""
+    is_filled = made_by(op.inputs[0], "broadcast_in_dim") and uniform_value(op.inputs[0])
+    is_plain = len(op.inputs) == 1 and all(device is None for device in op.params["devices"])
+    return op.inputs[0] if is_filled and is_plain else None
+
+
 RULES = (
+    (("device_put",), _placed_nowhere),
     (("and", "or", "select_n"), _logical_identity),
     (("stop_gradient",), _frozen_maximum),
     (("add_any",), _add_any),
