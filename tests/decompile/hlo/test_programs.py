@@ -64,6 +64,7 @@ def indexing(x):
         x.argmax(0),
         jnp.argsort(x),
         lax.top_k(x, 2),
+        lax.approx_min_k(x, 2, 0),
         x.cumsum(1),
     )
 
@@ -153,7 +154,9 @@ def test_64_bit_values_turn_that_mode_on():
 def harness_groups():
     groups = {}
     for harness in pytest.importorskip("jax._src.internal_test_util.test_harnesses").all_harnesses:
-        if harness.filter("cpu"):
+        # No public function gives the gradient of a pool over integers, so that is left open.
+        is_pool = harness.group_name == "select_and_scatter_add"
+        if harness.filter("cpu") and not (is_pool and np.dtype(harness.dtype).kind in "biu"):
             groups.setdefault(harness.group_name, []).append(harness)
     return {
         name: sorted(each, key=lambda harness: harness.name)

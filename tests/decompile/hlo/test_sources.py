@@ -35,13 +35,36 @@ EXPORTED = jax.export.export(jax.jit(scaled))(X)
         LOWERED.as_text().encode("utf-16"),
         LOWERED.compiler_ir("hlo").as_serialized_hlo_module_proto(),
         f"Here it is:\r\n```mlir\r\n{LOWERED.as_text()}```\r\nAny ideas?",
+        LOWERED.as_text().replace("func.func", "\x1b[1mfunc.func\x1b[0m"),
         f"$ cat dump.txt\n{LOWERED.as_text('hlo')}$ ",
     ],
-    ids=["exported", "artifact", "bytecode", "UTF-16", "proto", "pasted MLIR", "pasted HLO"],
+    ids=[
+        "exported",
+        "artifact",
+        "bytecode",
+        "UTF-16",
+        "proto",
+        "pasted MLIR",
+        "colour",
+        "pasted HLO",
+    ],
 )
 def test_every_form(given):
     program = numlens.decompile_hlo(given)
     assert "return jnp.tanh(x) * 2.0" in program.source and program.name == "scaled"
+
+
+def test_the_files_of_a_dump(tmp_path):
+    options = {
+        "xla_dump_to": str(tmp_path),
+        "xla_dump_hlo_as_proto": True,
+        "xla_dump_hlo_as_text": True,
+    }
+    LOWERED.compile(options)
+    files = [*tmp_path.glob("*optimizations.txt"), *tmp_path.glob("*optimizations.hlo.pb")]
+    assert len(files) == 4
+    for file in files:
+        assert_same(scaled(X), numlens.decompile_hlo(file.read_bytes())(X), 1e-6)
 
 
 def test_an_artifact_keeps_its_symbolic_sizes_its_keys_and_its_unused_arguments():

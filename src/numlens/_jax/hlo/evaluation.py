@@ -181,6 +181,9 @@ class Evaluator:
         name = "top_k" if target == "TopK" else target.removeprefix("mhlo.").removeprefix("chlo.")
         if name != target and name in RULES:
             return _applied(_renamed(use, name), name, operands)
+        if target == "ApproxTopK":
+            comparator = self._module.functions[use.attributes["called_computations"][0]]
+            return reductions.approximate_top_k(use, comparator.regions[0], *operands[:2])
         if re.fullmatch(r"(cu|hip)_threefry2x32(_ffi)?", target):
             return list(threefry2x32_p.bind(*operands))
         try:

@@ -11,6 +11,7 @@ from jax import lax
 from numlens._jax.hlo.attributes import choice, pairs
 from numlens._jax.hlo.elementwise import function_for, ordered_bits
 from numlens._jax.hlo.rules import Array, NoRule, Use, defines, operator_of
+from numlens._jax.hlo.tree import Region
 
 _MONOIDS = ("add", "and", "maximum", "minimum", "multiply", "or", "xor")
 _TRIALS = 4096  # Of a comparator. With three keys, each order of their values is then tried.
@@ -76,6 +77,21 @@ def _top_k(use: Use, x: Array) -> Sequence[Array]:
     if not use.attributes.get("largest", True):
         raise NoRule
     return lax.top_k(x, use.types[0].shape[-1])
+
+
+def approximate_top_k(use: Use, comparator: Region, x: Array, indices: Array) -> Sequence[Array]:
+    given = use.attributes.get("mhlo.backend_config") or use.attributes["backend_config"]
+    (comparison,) = comparator.nodes
+    search = {"GT": lax.approx_max_k, "LT": lax.approx_min_k}
+    values, places = search[choice(comparison.attributes["comparison_direction"])](
+        jnp.asarray(x),
+        given["top_k"],
+        given["reduction_dim"],
+        given["recall_target"],
+        given["reduction_input_size_override"],
+        given["aggregate_to_topk"],
+    )
+    return values, jnp.take_along_axis(indices, places, given["reduction_dim"])
 
 
 @defines("sort")

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+import click
 import jax
 
 from numlens._errors import NumlensError
@@ -25,7 +26,8 @@ _MLIR = re.compile(
 _ENDING = re.compile(r"^(?:[ \t]*\}|#loc\d* =|#-\})[^\n]*", re.MULTILINE)
 _INSTRUCTION = re.compile(r"^[ \t]*(?:ROOT )?%?([\w.-]+) = ")
 _LEFT_OUT = re.compile(r"constant\(\{\.\.\.\}\)")
-_PROTO = re.compile(rb"\n.[\w.<>-]{1,127}\x12", re.DOTALL)  # A name, and then the next field.
+# A module's name, and then its next field. In a dump, the module's length comes before them.
+_PROTO = re.compile(rb"(?:\n([\x80-\xff]{1,4}[\0-\x7f]))?\n.[\w.<>-]{1,127}\x12", re.DOTALL)
 _LONGEST_REASON = 300
 
 
@@ -51,7 +53,7 @@ class ModuleSource:
 
 
 def is_module_text(text: str) -> bool:
-    text = text.lstrip("\ufeff")
+    text = click.unstyle(text.lstrip("\ufeff"))
     return bool(_IS_HLO.search(text) or (_MLIR.search(text) and "tensor<" in text))
 
 
@@ -72,13 +74,16 @@ def read_source(given: str | bytes | jax.export.Exported, path: str) -> ModuleSo
         )
     if isinstance(given, bytes) and given.startswith(MLIR_MAGIC):
         return ModuleSource(_parsed("mlir", given, path, "MLIR bytecode"), path, "StableHLO")
-    if isinstance(given, bytes) and _PROTO.match(given):
+    if isinstance(given, bytes) and (proto := _PROTO.match(given)):
+        if proto[1]:
+            length = sum((byte & 0x7F) << (7 * place) for place, byte in enumerate(proto[1]))
+            given = given[proto.end(1) :][:length]
         return ModuleSource(_parsed("proto", given, path, "an HLO proto"), path, "HLO")
     if isinstance(given, bytes) and is_binary_module(given):
         module = _parsed("artifact", given, path, "a jax.export artifact")
         return ModuleSource(module, path, "exported function")
-    text = given if isinstance(given, str) else decode_text(given)
-    if text is None or not is_module_text(text):
+    text = click.unstyle((given if isinstance(given, str) else decode_text(given)) or "")
+    if not is_module_text(text):
         raise NumlensError(
             f"cannot read {path}: it holds no StableHLO or HLO. Give what "
             "jax.jit(f).lower(x).as_text() shows, or a serialized jax.export artifact."
