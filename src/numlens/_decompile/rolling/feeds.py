@@ -6,14 +6,13 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from numlens._decompile.emit.constants import LARGEST_INLINE
-from numlens._decompile.emit.layers import WEIGHT
 from numlens._decompile.emit.naming import element_of, label, leaf_of, plural_of
+from numlens._decompile.rolling.common_names import shared_name
 from numlens._decompile.rolling.containers import LEAF, Container, Layout, Part, followed
 from numlens._decompile.rolling.packing import as_list
 from numlens._decompile.rolling.record import Port, Record
@@ -165,31 +164,6 @@ def _container_feeds(
                 offsets = {x: parts[0].number - first for parts in near for x in in_parts[parts]}
                 originals = {x: parts for parts in near for x in in_parts[parts]}
                 yield _Windows(parent, [first + step for step in steps], offsets, originals)
-
-
-def shared_name(atoms: Sequence[Atom | None]) -> str | None:
-    """The words that all these atoms' names end with, as ``kernel`` for ``block_0_kernel``, ..."""
-    names = [atom.name if atom else None for atom in atoms]
-    if not all(names):
-        return None
-    words = [re.sub(r"(?<=[a-z])\d+\Z", "", str(name)).split("_")[::-1] for name in names]
-    common = []
-    for alike in zip(*words, strict=False):
-        if len(set(alike)) > 1:
-            break
-        common.append(alike[0])
-    return "_".join(reversed(common)).lstrip("0123456789_") or None
-
-
-def collective_name(atoms: Sequence[Atom]) -> str | None:
-    """A name for all these arrays: the words that their names begin with, or what they are."""
-    names = [atom.name or (atom.hint if isinstance(atom, Value) else None) or "" for atom in atoms]
-    words = [name.split("_")[:-1] for name in names]
-    common = takewhile(lambda alike: len(set(alike)) == 1, zip(*words, strict=False))
-    start = "_".join(alike[0] for alike in common)
-    if start in ("", "new", "d") and all(map(WEIGHT.fullmatch, names)):
-        return f"{start}_weights".lstrip("_")
-    return start if start not in ("", "new", "d") else None
 
 
 def _name_after(value: Value, originals: Sequence[Atom | None]) -> None:

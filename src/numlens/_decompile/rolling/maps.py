@@ -7,9 +7,10 @@ from numlens._decompile.emit.naming import is_cotangent, label, leaf_of, plural_
 from numlens._decompile.emit.primitives.rolled import LeafChoice
 from numlens._decompile.rolling import thresholds
 from numlens._decompile.rolling.bodies import named_body
+from numlens._decompile.rolling.common_names import collective_name, shared_name
 from numlens._decompile.rolling.containers import LEAF, Container, Layout, Part
 from numlens._decompile.rolling.expand import RESHAPING
-from numlens._decompile.rolling.feeds import collective_name, enclosing_parts, shared_name
+from numlens._decompile.rolling.feeds import enclosing_parts
 from numlens._decompile.rolling.packing import as_list, as_tree, code_of
 from numlens._decompile.rolling.repeat import Atoms, Body, Column, Repeat
 from numlens._decompile.rolling.store import Store
