@@ -37,16 +37,16 @@ class Key(NamedTuple):
 
 
 @dataclass(eq=False)
-class Layout:
+class TreeLayout:
     """A pytree's structure, with the way to each part. ``kind`` is None for a leaf."""
 
     kind: type | None
     sample: object  # A pytree of this structure.
     keys: Sequence[Key] = ()
-    children: Sequence[Layout] = ()
+    children: Sequence[TreeLayout] = ()
 
     @classmethod
-    def of(cls, sample: object) -> Layout:
+    def of(cls, sample: object) -> TreeLayout:
         level = None if isinstance(sample, jax.Array) else level_of(sample)
         if level is None:
             return LEAF
@@ -59,7 +59,7 @@ class Layout:
         return cls(type(sample), sample, [Key("leaf", n) for n in range(count)], [LEAF] * count)
 
     @classmethod
-    def listing(cls, children: Sequence[Layout]) -> Layout:
+    def listing(cls, children: Sequence[TreeLayout]) -> TreeLayout:
         keys = [Key("item", n) for n in range(len(children))]
         return cls(list, [child.sample for child in children], keys, children)
 
@@ -105,14 +105,14 @@ class Layout:
             for path in child.key_paths()
         ]
 
-    def matches(self, other: Layout) -> bool:
+    def matches(self, other: TreeLayout) -> bool:
         try:
             return self is other or (self.size == other.size and self.structure == other.structure)
         except (TypeError, ValueError):  # A class keeps an array in its structure.
             return False
 
 
-LEAF = Layout(None, 0)
+LEAF = TreeLayout(None, 0)
 
 
 def _reached(node: object, entry: Hashable, child: object) -> tuple[Key, object] | None:
@@ -134,7 +134,7 @@ class Container:
     """A pytree in a variable. A leaf that is no array of the graph is None."""
 
     value: Value
-    layout: Layout
+    layout: TreeLayout
     leaves: tuple[Atom | None, ...]
     is_argument: bool = False
     is_view: bool = False  # Whether it only shows the arrays of an argument in another structure.
@@ -158,7 +158,7 @@ class Part:
     """A subtree of a container, whose leaves are the container's from ``start`` on."""
 
     container: Container
-    layout: Layout
+    layout: TreeLayout
     start: int
     parent: Part | None = None
     number: int = 0  # Among its parent's children.

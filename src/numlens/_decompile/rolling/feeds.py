@@ -13,9 +13,9 @@ import numpy as np
 from numlens._decompile.emit.constants import LARGEST_INLINE
 from numlens._decompile.emit.naming import element_of, label, leaf_of, plural_of
 from numlens._decompile.rolling.common_names import shared_name
-from numlens._decompile.rolling.containers import LEAF, Container, Layout, Part, followed
+from numlens._decompile.rolling.containers import LEAF, Container, Part, TreeLayout, followed
 from numlens._decompile.rolling.packing import as_list
-from numlens._decompile.rolling.record import Port, Record
+from numlens._decompile.rolling.record import LoopRecord, Port
 from numlens._decompile.rolling.repeat import Body, Column, Repeat
 from numlens._decompile.rolling.selections import (
     as_range,
@@ -24,7 +24,7 @@ from numlens._decompile.rolling.selections import (
     runs_among,
     sliced,
 )
-from numlens._decompile.rolling.store import Store
+from numlens._decompile.rolling.store import ValueStore
 from numlens._decompile.syntax import (
     ITEM,
     Code,
@@ -47,7 +47,7 @@ _COLLECTIVE_NAMES = frozenset({"args", "model", "params", "state", "tree", "vari
 class Saved(NamedTuple):
     """Where an earlier loop has a value."""
 
-    record: Record
+    record: LoopRecord
     port: Port
     iteration: int
     iterations: int
@@ -60,10 +60,10 @@ class Feed(ABC):
     cost = 0.0  # Of writing the sequence out, in operations.
 
     @abstractmethod
-    def sequence(self, store: Store) -> Code:
+    def sequence(self, store: ValueStore) -> Code:
         """The code to iterate over, in the function that has the loop."""
 
-    def bind(self, inner: Store) -> None:  # noqa: B027 - most items are the body's input itself
+    def bind(self, inner: ValueStore) -> None:  # noqa: B027 - most items are the body's input itself
         """Say how the body finds its inputs in the item."""
 
 
@@ -71,13 +71,13 @@ def feeds_of(
     repeat: Repeat,
     columns: Sequence[Column],
     body: Body,
-    store: Store,
+    store: ValueStore,
     saved: Mapping[Atom, Sequence[Saved]],
 ) -> list[Feed]:
     """As few feeds as give all these columns."""
     feeds: list[Feed] = []
     in_parts: dict[tuple[Part, ...], dict[Value, Part]] = {}
-    in_loops: dict[Column, dict[tuple[Record, tuple[int, ...]], Saved]] = {}
+    in_loops: dict[Column, dict[tuple[LoopRecord, tuple[int, ...]], Saved]] = {}
     for column in columns:
         value = body.inputs[column]
         if column.is_literal:
@@ -89,7 +89,7 @@ def feeds_of(
         else:
             feeds.append(_Listed(repeat, column, value, store))
     votes = Counter(key for found in in_loops.values() for key in found)
-    in_records: dict[tuple[Record, tuple[int, ...]], dict[Value, Saved]] = {}
+    in_records: dict[tuple[LoopRecord, tuple[int, ...]], dict[Value, Saved]] = {}
     for column, found in in_loops.items():
         key = max(found, key=votes.__getitem__)
         in_records.setdefault(key, {})[body.inputs[column]] = found[key]
@@ -112,7 +112,7 @@ def _tell_apart(feeds: Sequence[_Parts]) -> None:
 
 def _saved_places(
     column: Column, saved: Mapping[Atom, Sequence[Saved]]
-) -> dict[tuple[Record, tuple[int, ...]], Saved]:
+) -> dict[tuple[LoopRecord, tuple[int, ...]], Saved]:
     """The ports that have all of a column, by their record and the iterations that do."""
     found = {}
     for first in saved.get(column.atoms[0], ()):
@@ -127,7 +127,9 @@ def _saved_places(
     return found
 
 
-def enclosing_parts(column: Column, store: Store) -> tuple[tuple[Part, ...], list[Part]] | None:
+def enclosing_parts(
+    column: Column, store: ValueStore
+) -> tuple[tuple[Part, ...], list[Part]] | None:
     """For each iteration, the largest part in which one path leads to its atom; and the leaves."""
     holders = [pair for pair in store.positions(column.atoms).items() if not pair[0].is_view]
     if not holders:
@@ -216,7 +218,7 @@ class _Parts(Feed):
         is_plural = whole.endswith(("s", "_list")) and whole not in _COLLECTIVE_NAMES
         return element_of(whole) if is_plural else "layer"
 
-    def sequence(self, store: Store) -> Code:
+    def sequence(self, store: ValueStore) -> Code:
         """A list that takes more than a slice to write gets a name, and serves later loops too."""
         parts, parent = self._parts, self._parts[0].parent
         runs = runs_among(parts, lazy=True)
@@ -227,11 +229,11 @@ class _Parts(Feed):
         if self._is_flattened:
             code = as_list(store, list(filter(None, leaves)))
         value = store.computed(code, plural_of(label(self.item, {})))
-        layout = Layout.listing([part.layout for part in parts])
+        layout = TreeLayout.listing([part.layout for part in parts])
         store.register(Container(value, layout, leaves, is_changed=parts[0].container.is_changed))
         return expression(value)
 
-    def bind(self, inner: Store) -> None:
+    def bind(self, inner: ValueStore) -> None:
         model = self._model
         if model.layout is LEAF:
             return
@@ -259,7 +261,7 @@ class _Windows(Feed):
         for value, parts in originals.items():
             _name_after(value, [part.leaves[0] for part in parts])
 
-    def sequence(self, store: Store) -> Code:
+    def sequence(self, store: ValueStore) -> Code:
         width = max(self._offsets.values()) + 1
         first, numbers = min(self._starts), sorted(self._starts)
         if as_range(self._starts) or not (run := as_range(numbers)):
@@ -271,11 +273,13 @@ class _Windows(Feed):
         window = index(self._whole.code, slice(start, binary(start, "+", width)))
         value = store.computed(comprehension(window, source), plural_of(str(self.item.name)))
         leaves = tuple(x for n in self._starts for x in self._whole.leaves[n : n + width])
-        layout = Layout.listing([Layout.of(self._whole.layout.sample[:width])] * len(self._starts))  # type: ignore[index]
+        layout = TreeLayout.listing(
+            [TreeLayout.of(self._whole.layout.sample[:width])] * len(self._starts)
+        )  # type: ignore[index]
         store.register(Container(value, layout, leaves))
         return expression(value)
 
-    def bind(self, inner: Store) -> None:
+    def bind(self, inner: ValueStore) -> None:
         for value, offset in self._offsets.items():
             inner.read(value, index(self.item, offset))
 
@@ -287,13 +291,13 @@ class _Records(Feed):
         self._iterations, self._fields = iterations, fields
         self.item = Value(TREE, "record")
 
-    def sequence(self, store: Store) -> Code:
+    def sequence(self, store: ValueStore) -> Code:
         for record, port, *_ in self._fields.values():
             record.fields.setdefault(port, "")
         record, _, _, length = next(iter(self._fields.values()))
         return sliced(expression(record.value), length, self._iterations, lazy=True)
 
-    def bind(self, inner: Store) -> None:
+    def bind(self, inner: ValueStore) -> None:
         for value, (record, port, *_) in self._fields.items():
             value.hint = record.fields[port]
             if len(record.fields) == 1:
@@ -318,7 +322,7 @@ class _Numbers(Feed):
         numbers = [constant.data.item() for constant in self._constants]
         return numbers if type(numbers[0]) is int and as_range(numbers) else None
 
-    def sequence(self, store: Store) -> Code:
+    def sequence(self, store: ValueStore) -> Code:
         if numbers := self._counts():
             return counting(numbers)
         name, type_ = plural_of(str(self.item.name)), self._value.type
@@ -327,7 +331,7 @@ class _Numbers(Feed):
         data = np.array([constant.data for constant in self._constants])
         return method(Constant(type_._replace(shape=data.shape, weak=False), data, name), "tolist")
 
-    def bind(self, inner: Store) -> None:
+    def bind(self, inner: ValueStore) -> None:
         type_ = self._value.type
         if self.item is not self._value:
             is_bare = type_.weak or type_.family == "bool"
@@ -338,7 +342,7 @@ class _Numbers(Feed):
 class _Listed(Feed):
     """Arrays that no container has in this order."""
 
-    def __init__(self, repeat: Repeat, column: Column, value: Value, store: Store) -> None:
+    def __init__(self, repeat: Repeat, column: Column, value: Value, store: ValueStore) -> None:
         self._atoms = [repeat.operand(column, n) for n in range(len(repeat))]
         self.item, value.hint = value, shared_name(column.atoms)
         self.cost = sum(
@@ -347,7 +351,7 @@ class _Listed(Feed):
             if atom not in store.hidden
         )
 
-    def sequence(self, store: Store) -> Code:
+    def sequence(self, store: ValueStore) -> Code:
         return expression(
             store.computed(as_list(store, self._atoms), plural_of(label(self.item, {})))
         )

@@ -8,19 +8,19 @@ from numlens._decompile.emit.naming import element_of, is_cotangent, label, plur
 from numlens._decompile.emit.primitives.rolled import python_operation
 from numlens._decompile.rolling import thresholds
 from numlens._decompile.rolling.bodies import function_name, named_body, needed_columns
-from numlens._decompile.rolling.containers import LEAF, Container, Layout, Part
+from numlens._decompile.rolling.containers import LEAF, Container, Part, TreeLayout
 from numlens._decompile.rolling.feeds import Saved, feeds_of
 from numlens._decompile.rolling.packing import as_tree, code_of
-from numlens._decompile.rolling.record import Port, Record
+from numlens._decompile.rolling.record import LoopRecord, Port
 from numlens._decompile.rolling.repeat import Atoms, Column, Repeat
-from numlens._decompile.rolling.store import Store
+from numlens._decompile.rolling.store import ValueStore
 from numlens._decompile.syntax import Code, call, expression, index, method
 from numlens._ir import TREE, Atom, Graph, Operation, Value
 from numlens._ir.rewrite import fresh, made_by, prune
 
 
 class RollsBody(Protocol):
-    def __call__(self, graph: Graph, store: Store, searches: bool) -> object:
+    def __call__(self, graph: Graph, store: ValueStore, searches: bool) -> object:
         """Add a body's operations to ``store``. With ``searches``, its repeats are rolled up."""
 
 
@@ -29,17 +29,17 @@ class _Collection(NamedTuple):
 
     container: Container
     slots: tuple[int, ...]
-    layout: Layout
+    layout: TreeLayout
 
 
-class Loop:
+class RolledLoop:
     """A loop that is planned when it is made, and changes ``store`` only once it is added."""
 
     def __init__(
         self,
         repeat: Repeat,
         escaping: Collection[int],
-        store: Store,
+        store: ValueStore,
         saved: dict[Atom, list[Saved]],
         roll_body: RollsBody,
     ) -> None:
@@ -53,7 +53,7 @@ class Loop:
         self._shared = [column for column in repeat.shared if column in needed]
         items = [column for column in repeat.items if column in needed]
         self._feeds = feeds_of(repeat, items, self._body, store, saved)
-        self._record = Record()
+        self._record = LoopRecord()
         self._collections: dict[Hashable, _Collection] = {}
         self._finals: list[Value] = []
         self._operands: list[Atom] = []
@@ -144,7 +144,7 @@ class Loop:
         place = -1 if iteration == len(self._repeat) - 1 else iteration
         return self._record.field_of(index(self._record.value, place), slot)
 
-    def collected(self, slots: tuple[int, ...], layout: Layout, iteration: int) -> Part:
+    def collected(self, slots: tuple[int, ...], layout: TreeLayout, iteration: int) -> Part:
         """A backward loop fills its lists from the front, so they are in the layers' order."""
         count, key = len(self._repeat), (slots, layout.structure)
         order = range(count)[:: -1 if self._model.backward else 1]
@@ -152,7 +152,7 @@ class Loop:
             leaves = tuple(self._repeat.results[slot][n] for n in order for slot in slots)
             value = Value(TREE, plural_of(self._item_name(slots)))
             container = self._store.register(
-                Container(value, Layout.listing([layout] * count), leaves)
+                Container(value, TreeLayout.listing([layout] * count), leaves)
             )
             self._collections[key] = _Collection(container, slots, layout)
         return self._collections[key].container.root.child(order.index(iteration))
@@ -176,7 +176,7 @@ class Loop:
 
     def operations(self) -> list[Operation]:
         body, record = self._body, self._record
-        inner = Store()
+        inner = ValueStore()
         inner.model = self._model
         for feed in self._feeds:
             feed.bind(inner)
@@ -196,7 +196,7 @@ class Loop:
             graph = self._calling(graph, len(carried))
         return self._loop(graph, list(lists))
 
-    def _items(self, inner: Store) -> dict[Value, Atom]:
+    def _items(self, inner: ValueStore) -> dict[Value, Atom]:
         """For each list, what an iteration adds to it."""
         body, record, items = self._body, self._record, {}
         if fields := [inner.available(body.value(port)) for port in record.fields]:

@@ -13,12 +13,12 @@ from numlens._decompile.emit.result_names import suggest_result_names
 from numlens._decompile.emit.signature import MainSignature
 from numlens._decompile.emit.trees import holds_plain_array
 from numlens._decompile.rolling import views
-from numlens._decompile.rolling.containers import Container, Layout, Part
+from numlens._decompile.rolling.containers import Container, Part, TreeLayout
 from numlens._decompile.rolling.nested import finished, is_small
 from numlens._decompile.rolling.packing import as_list, as_tree, code_of
 from numlens._decompile.rolling.repeat import Atoms
 from numlens._decompile.rolling.roller import Roller
-from numlens._decompile.rolling.store import Store
+from numlens._decompile.rolling.store import ValueStore
 from numlens._decompile.rolling.thresholds import FEWEST_LEAVES, MOST_SEPARATE_ARRAYS
 from numlens._decompile.syntax import Code, call
 from numlens._ir import TREE, Atom, Graph, Operation, Value
@@ -29,7 +29,7 @@ from numlens._jax.trace.traced import ArgumentUpdate, StaticLeaf, Traced, TreeTe
 
 
 @dataclass(eq=False)
-class _Leaf:
+class _ResultLeaf:
     """A leaf of a result. As no pytree, it can stand in any container."""
 
     content: Atom | StaticLeaf | ArgumentPart
@@ -50,7 +50,7 @@ class _MainRoller:
         self, module: Module, traced: Traced, graph: Graph, signature: MainSignature
     ) -> None:
         self._module, self._traced, self._signature = module, traced, signature
-        self._roller, self._store = Roller(module.simplifier), Store()
+        self._roller, self._store = Roller(module.simplifier), ValueStore()
         self._graph = self._roller.expanded(graph)
         self._arguments: dict[int, Container] = {}
         self._array_views: dict[Container, Container] = {}
@@ -93,7 +93,7 @@ class _MainRoller:
         """Many arguments may be taken as one tuple, of which loops and maps take slices."""
         inputs = tuple(self._graph.inputs)
         if len(inputs) > MOST_SEPARATE_ARRAYS:
-            layout = Layout.of((0,) * len(inputs))
+            layout = TreeLayout.of((0,) * len(inputs))
             container = Container(Value(TREE, "args"), layout, inputs, is_argument=True)
             self._arguments[0] = self._store.register(container)
             return
@@ -116,7 +116,7 @@ class _MainRoller:
                 leaves[place] = value if is_usable else None
             if sum(map(bool, leaves)) < 2:
                 continue
-            root, layout = Value(TREE, argument.name), Layout.of(argument.value)
+            root, layout = Value(TREE, argument.name), TreeLayout.of(argument.value)
             container = Container(root, layout, tuple(leaves), True, is_changed=position in changed)
             self._arguments[position] = store.register(container)
             if view := views.add_array_view(self._module, store, container):
@@ -146,7 +146,7 @@ class _MainRoller:
 
     def _sample(self, template: TreeTemplate) -> object:
         outputs = self._graph.outputs
-        leaves = [_Leaf(outputs[x] if isinstance(x, int) else x) for x in template.leaves]
+        leaves = [_ResultLeaf(outputs[x] if isinstance(x, int) else x) for x in template.leaves]
         return template.structure.unflatten(leaves)
 
     def _template(self, sample: object) -> TreeTemplate:
@@ -172,12 +172,14 @@ class _MainRoller:
             return node
         if (whole := self._whole(node, leaves, atoms)) is not None:
             self._changed = True
-            return _Leaf(whole)
+            return _ResultLeaf(whole)
         return level.structure.unflatten(self._with_wholes(child) for _, child in level.children)
 
-    def _whole(self, node: object, leaves: Sequence[_Leaf], atoms: Sequence[Atom]) -> Value | None:
+    def _whole(
+        self, node: object, leaves: Sequence[_ResultLeaf], atoms: Sequence[Atom]
+    ) -> Value | None:
         """A tuple of a few trees, as most results are, is left to be written by its items."""
-        store, layout = self._store, Layout.of(node)
+        store, layout = self._store, TreeLayout.of(node)
         found: Part | Code | None = None
         is_at_hand = atoms and any(x.layout.matches(layout) for x in store.parts_with(atoms))
         if len(atoms) < len(leaves):
@@ -196,7 +198,7 @@ class _MainRoller:
         return value
 
     def _combined(
-        self, layout: Layout, leaves: Sequence[_Leaf], atoms: Sequence[Atom]
+        self, layout: TreeLayout, leaves: Sequence[_ResultLeaf], atoms: Sequence[Atom]
     ) -> Code | None:
         """An Equinox model that has the structure and the settings of an argument."""
         settings = [x.content.value if isinstance(x.content, StaticLeaf) else None for x in leaves]

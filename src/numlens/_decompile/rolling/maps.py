@@ -8,12 +8,12 @@ from numlens._decompile.emit.primitives.rolled import LeafChoice
 from numlens._decompile.rolling import thresholds
 from numlens._decompile.rolling.bodies import named_body
 from numlens._decompile.rolling.common_names import collective_name, shared_name
-from numlens._decompile.rolling.containers import LEAF, Container, Layout, Part
+from numlens._decompile.rolling.containers import LEAF, Container, Part, TreeLayout
 from numlens._decompile.rolling.expand import RESHAPING
 from numlens._decompile.rolling.feeds import enclosing_parts
 from numlens._decompile.rolling.packing import as_list, as_tree, code_of
 from numlens._decompile.rolling.repeat import Atoms, Body, Column, Repeat
-from numlens._decompile.rolling.store import Store
+from numlens._decompile.rolling.store import ValueStore
 from numlens._ir import TREE, Atom, Graph, Operation, Value
 from numlens._ir.rewrite import prune
 
@@ -57,7 +57,7 @@ class Mapper:
 
     def __init__(
         self,
-        store: Store,
+        store: ValueStore,
         wanted: Collection[Atoms],
         operations: Sequence[Operation],
         names_result: NamesResult,
@@ -117,7 +117,7 @@ class Mapper:
         parts = (part for part in self._store.subtrees(size) if part.container.is_argument)
         return sorted((part for part in parts if all(part.leaves)), key=lambda x: len(x.path))
 
-    def _layout(self, operands: Sequence[Atoms]) -> tuple[Layout, list[Part]]:
+    def _layout(self, operands: Sequence[Atoms]) -> tuple[TreeLayout, list[Part]]:
         """A structure that all the operands' trees have, or else a list; and those trees."""
         found = [parts for atoms in operands if (parts := list(self._store.parts_with(atoms)))]
         candidates = [*filter(None, map(self._like_argument, operands))]
@@ -129,9 +129,9 @@ class Mapper:
             ]
             if all(fitting):
                 return layout, list(filter(None, fitting))
-        return Layout.listing([LEAF] * len(operands[0])), [parts[0] for parts in found]
+        return TreeLayout.listing([LEAF] * len(operands[0])), [parts[0] for parts in found]
 
-    def _tree(self, atoms: Atoms, layout: Layout) -> Value:
+    def _tree(self, atoms: Atoms, layout: TreeLayout) -> Value:
         """A variable, or an expression, with these leaves in this layout."""
         store = self._store
         parts = list(store.parts_with(atoms))

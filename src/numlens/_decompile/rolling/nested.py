@@ -7,9 +7,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from numlens._decompile.idioms.library import could_name
-from numlens._decompile.rolling.containers import LEAF, Container, Layout, Part
+from numlens._decompile.rolling.containers import LEAF, Container, Part, TreeLayout
 from numlens._decompile.rolling.packing import as_list, as_tree, code_of
-from numlens._decompile.rolling.store import Store
+from numlens._decompile.rolling.store import ValueStore
 from numlens._decompile.rolling.thresholds import FEWEST_LEAVES, MOST_SEPARATE_ARRAYS
 from numlens._ir import TREE, Atom, Graph, Operation, Scan, Value, all_operations, subgraphs
 from numlens._ir.rewrite import is_sharded, map_graphs
@@ -25,7 +25,7 @@ class _Bundle(NamedTuple):
     """Operands that are passed as one: the places of its leaves, or of one lone array."""
 
     places: list[int]
-    layout: Layout
+    layout: TreeLayout
     part: Part | None = None
 
 
@@ -33,12 +33,12 @@ class NestedGraphs:
     """``expand`` gives a private copy of a graph, and ``roll`` moves its operations to a store."""
 
     def __init__(
-        self, expand: Callable[[Graph], Graph], roll: Callable[[Graph, Store], bool]
+        self, expand: Callable[[Graph], Graph], roll: Callable[[Graph, ValueStore], bool]
     ) -> None:
         self._expand, self._roll = expand, roll
         self._rolled: dict[Graph, Graph] = {}
 
-    def add(self, op: Operation, store: Store, used: Holds[Atom]) -> bool:
+    def add(self, op: Operation, store: ValueStore, used: Holds[Atom]) -> bool:
         """Add the operation with its graphs rolled up. False if that would change nothing."""
         graphs = list(subgraphs(op)) if op.params else []
         if not graphs or op.primitive in _COMPARED or any(_is_jax_own(op, x) for x in graphs):
@@ -61,14 +61,14 @@ class NestedGraphs:
         if graph not in self._rolled:
             self._rolled[graph] = graph
             if not is_small(graph):
-                copy, store = self._expand(graph), Store()
+                copy, store = self._expand(graph), ValueStore()
                 if self._roll(copy, store):
                     outputs = [store.available(atom) for atom in copy.outputs]
                     self._rolled[graph] = finished(copy, copy.inputs, store, outputs)
         return self._rolled[graph]
 
-    def _add_call(self, op: Operation, store: Store, used: Holds[Atom]) -> bool:
-        copy, inner = self._expand(op.params["graph"]), Store()
+    def _add_call(self, op: Operation, store: ValueStore, used: Holds[Atom]) -> bool:
+        copy, inner = self._expand(op.params["graph"]), ValueStore()
         kept = [n for n, value in enumerate(op.outputs) if value in used]
         copy.outputs, results = [copy.outputs[n] for n in kept], [op.outputs[n] for n in kept]
         bundles = _bundles(store, op.inputs, range(len(op.inputs)))
@@ -83,8 +83,8 @@ class NestedGraphs:
         store.add(replace(op, inputs=operands, outputs=values, params=params))
         return True
 
-    def _add_scan(self, scan: Scan, store: Store) -> bool:
-        op, copy, inner = scan.operation, self._expand(scan.body), Store()
+    def _add_scan(self, scan: Scan, store: ValueStore) -> bool:
+        op, copy, inner = scan.operation, self._expand(scan.body), ValueStore()
         roles = scan.split_operands(range(len(op.inputs)))
         consts, carries, xs = (_bundles(store, op.inputs, places) for places in roles)
         inputs = [_received(bundle, copy.inputs, inner) for bundle in (*consts, *carries, *xs)]
@@ -105,7 +105,9 @@ def is_small(graph: Graph) -> bool:
     return len(list(islice(all_operations(graph), _SMALLEST_GRAPH))) < _SMALLEST_GRAPH
 
 
-def finished(copy: Graph, inputs: Sequence[Value], store: Store, outputs: Sequence[Atom]) -> Graph:
+def finished(
+    copy: Graph, inputs: Sequence[Value], store: ValueStore, outputs: Sequence[Atom]
+) -> Graph:
     """The graph of what has been added to ``store`` for ``copy``."""
     operations = store.operations()
     return Graph(
@@ -118,7 +120,7 @@ def _is_jax_own(op: Operation, graph: Graph) -> bool:
     return (graph.library or op.printed) and could_name(graph)
 
 
-def _bundles(store: Store, operands: Sequence[Atom], places: Sequence[int]) -> list[_Bundle]:
+def _bundles(store: ValueStore, operands: Sequence[Atom], places: Sequence[int]) -> list[_Bundle]:
     """The subtrees whose leaves are all among these operands, then the other operands."""
     left: dict[Atom | None, int] = {operands[place]: place for place in reversed(places)}
     found: list[_Bundle] = []
@@ -148,11 +150,11 @@ def _fits(part: Part, left: dict[Atom | None, int]) -> bool:
 def _one_list(places: Sequence[int]) -> list[_Bundle]:
     """One bundle for many arrays, or else one for each."""
     if len(places) > MOST_SEPARATE_ARRAYS:
-        return [_Bundle(list(places), Layout.listing([LEAF] * len(places)))]
+        return [_Bundle(list(places), TreeLayout.listing([LEAF] * len(places)))]
     return [_Bundle([place], LEAF) for place in places]
 
 
-def _passed(bundle: _Bundle, operands: Sequence[Atom], store: Store) -> Atom:
+def _passed(bundle: _Bundle, operands: Sequence[Atom], store: ValueStore) -> Atom:
     atoms = [operands[place] for place in bundle.places]
     if bundle.layout is LEAF:
         return atoms[0]
@@ -163,7 +165,7 @@ def _passed(bundle: _Bundle, operands: Sequence[Atom], store: Store) -> Atom:
     return value
 
 
-def _received(bundle: _Bundle, inputs: Sequence[Value], inner: Store) -> Value:
+def _received(bundle: _Bundle, inputs: Sequence[Value], inner: ValueStore) -> Value:
     values = tuple(inputs[place] for place in bundle.places)
     if bundle.layout is LEAF:
         return values[0]
@@ -175,7 +177,7 @@ def _received(bundle: _Bundle, inputs: Sequence[Value], inner: Store) -> Value:
     return tree
 
 
-def _returned(bundle: _Bundle, outputs: Sequence[Atom], inner: Store) -> Atom:
+def _returned(bundle: _Bundle, outputs: Sequence[Atom], inner: ValueStore) -> Atom:
     atoms = [outputs[place] for place in bundle.places]
     if bundle.layout is LEAF:
         return inner.available(atoms[0])
@@ -186,7 +188,7 @@ def _returned(bundle: _Bundle, outputs: Sequence[Atom], inner: Store) -> Atom:
     return value
 
 
-def _given(bundle: _Bundle, results: Sequence[Value], store: Store, name: str) -> Value:
+def _given(bundle: _Bundle, results: Sequence[Value], store: ValueStore, name: str) -> Value:
     values = tuple(results[place] for place in bundle.places)
     if bundle.layout is LEAF:
         return values[0]

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby, takewhile
 
-from numlens._decompile.rolling.containers import LEAF, Container, Layout, Part
+from numlens._decompile.rolling.containers import LEAF, Container, Part, TreeLayout
 from numlens._decompile.rolling.selections import (
     as_range,
     children_of,
@@ -12,20 +12,20 @@ from numlens._decompile.rolling.selections import (
     runs_among,
     sliced,
 )
-from numlens._decompile.rolling.store import Store
+from numlens._decompile.rolling.store import ValueStore
 from numlens._decompile.syntax import ITEM, Code, call, comprehension, expression, mapping
 from numlens._ir import Atom
 
 _FEWEST_TAKEN_TOGETHER = 3  # Leaves or items. Fewer read better one by one.
 
 
-def as_list(store: Store, atoms: Sequence[Atom]) -> Code:
+def as_list(store: ValueStore, atoms: Sequence[Atom]) -> Code:
     """A list of the atoms."""
     runs = list(flat_runs(store, atoms))
     return runs[0][0] if len(runs) == 1 and runs[0][1] else expression(joined_runs(runs))
 
 
-def flat_runs(store: Store, atoms: Sequence[Atom]) -> Iterator[tuple[Code, bool]]:
+def flat_runs(store: ValueStore, atoms: Sequence[Atom]) -> Iterator[tuple[Code, bool]]:
     """Code for the atoms in order, each piece with whether it is a list of several."""
     _collect_from_loops(store, atoms)
     done = 0
@@ -41,7 +41,7 @@ def flat_runs(store: Store, atoms: Sequence[Atom]) -> Iterator[tuple[Code, bool]
             done += 1
 
 
-def _collect_from_loops(store: Store, atoms: Sequence[Atom]) -> None:
+def _collect_from_loops(store: ValueStore, atoms: Sequence[Atom]) -> None:
     """Have each loop collect the atoms that it makes, in an item for each iteration."""
     makers = [(atom, store.in_loops.get(atom)) for atom in atoms]
     for loop, run in groupby(makers, lambda pair: pair[1] and pair[1][0]):
@@ -49,7 +49,7 @@ def _collect_from_loops(store: Store, atoms: Sequence[Atom]) -> None:
         if loop and len(places) >= _FEWEST_TAKEN_TOGETHER:
             for iteration, own in groupby(places, lambda place: place[2]):
                 slots = tuple(slot for _, slot, _ in own)
-                layout = LEAF if len(slots) == 1 else Layout.listing([LEAF] * len(slots))
+                layout = LEAF if len(slots) == 1 else TreeLayout.listing([LEAF] * len(slots))
                 loop.collected(slots, layout, iteration)
 
 
@@ -86,7 +86,7 @@ def _leaves_at(container: Container, positions: range) -> Code:
     return sliced(call("jax.tree.leaves", part.code), part.layout.size, numbers)
 
 
-def as_tree(store: Store, layout: Layout, atoms: Sequence[Atom]) -> Part | Code | None:
+def as_tree(store: ValueStore, layout: TreeLayout, atoms: Sequence[Atom]) -> Part | Code | None:
     """A pytree of the atoms. None if it has a class of which there is no example at hand."""
     if layout is LEAF:
         return _leaf(store, atoms[0])
@@ -114,11 +114,11 @@ def code_of(found: Part | Code) -> Code:
     return found.code if isinstance(found, Part) else found
 
 
-def _is_in_flat_list(store: Store, atom: Atom) -> bool:
+def _is_in_flat_list(store: ValueStore, atom: Atom) -> bool:
     return any(container.layout.is_flat for container, _ in store.homes(atom)[:1])
 
 
-def _leaf(store: Store, atom: Atom) -> Part | Code:
+def _leaf(store: ValueStore, atom: Atom) -> Part | Code:
     if atom not in store.hidden:
         return store.code(atom)
     if not store.homes(atom):
@@ -128,7 +128,7 @@ def _leaf(store: Store, atom: Atom) -> Part | Code:
     return [*container.parts_around(position)][-1]
 
 
-def _literal(store: Store, layout: Layout, atoms: Sequence[Atom]) -> Code:
+def _literal(store: ValueStore, layout: TreeLayout, atoms: Sequence[Atom]) -> Code:
     if layout.kind is type(None):
         return expression(None)
     if layout.is_flat:

@@ -14,7 +14,7 @@ from numlens._ir import TREE, Atom, Value
 Port = int | Column  # A slot of the body, or a carry as an iteration receives it.
 
 
-class Record:
+class LoopRecord:
     """A list with an item for each iteration: one array, or a namespace of several."""
 
     def __init__(self) -> None:

@@ -7,17 +7,17 @@ from numlens._decompile.emit.naming import label, plural_of
 from numlens._decompile.emit.primitives.rolled import python_operation
 from numlens._decompile.rolling import thresholds
 from numlens._decompile.rolling.completion import complete_backward_passes
-from numlens._decompile.rolling.containers import LEAF, Container, Layout
+from numlens._decompile.rolling.containers import LEAF, Container, TreeLayout
 from numlens._decompile.rolling.expand import expanded
 from numlens._decompile.rolling.feeds import Saved
 from numlens._decompile.rolling.likeness import Likeness
-from numlens._decompile.rolling.loops import Loop
+from numlens._decompile.rolling.loops import RolledLoop
 from numlens._decompile.rolling.maps import Mapper, NamesResult, could_be_map
 from numlens._decompile.rolling.nested import NestedGraphs
 from numlens._decompile.rolling.packing import as_list
 from numlens._decompile.rolling.repeat import Atoms, Column, Repeat
 from numlens._decompile.rolling.search import find_repeats, is_worth_a_loop
-from numlens._decompile.rolling.store import Store
+from numlens._decompile.rolling.store import ValueStore
 from numlens._decompile.simplify import Simplifier
 from numlens._decompile.syntax import call
 from numlens._ir import Atom, Graph, Operation, Value
@@ -39,7 +39,7 @@ class Roller:
     def add_operations(
         self,
         graph: Graph,
-        store: Store,
+        store: ValueStore,
         searches: bool = True,
         results: Collection[Atoms] = (),
         names_result: NamesResult = lambda atoms, parts: None,
@@ -48,12 +48,12 @@ class Roller:
 
         ``results`` are the outputs that make up one tree, and ``names_result`` may name such a one.
         """
-        function = _Function(self, graph, store)
+        function = _FunctionRoller(self, graph, store)
         return function.add_operations(searches, results, names_result)
 
 
-class _Function:
-    def __init__(self, roller: Roller, graph: Graph, store: Store) -> None:
+class _FunctionRoller:
+    def __init__(self, roller: Roller, graph: Graph, store: ValueStore) -> None:
         self._roller, self._store, self._operations = roller, store, list(graph.operations)
         self._outputs = set(graph.outputs)
         self._live = set(prune(graph.operations, graph.outputs))
@@ -99,7 +99,9 @@ class _Function:
             self._changed = True
             return
         if is_worth_a_loop(repeat):
-            loop = Loop(repeat, escaping, self._store, self._saved, self._roller.add_operations)
+            loop = RolledLoop(
+                repeat, escaping, self._store, self._saved, self._roller.add_operations
+            )
             if is_worth_a_loop(repeat, loop.cost):
                 loop.add()
                 self._changed = True
@@ -202,6 +204,6 @@ class _Function:
         value.hint = plural_of(
             f"{label(op.inputs[0], {})}_{'row' if op.primitive == 'unstack' else 'part'}"
         )
-        layout = Layout.listing([LEAF] * len(op.outputs))
+        layout = TreeLayout.listing([LEAF] * len(op.outputs))
         self._store.register(Container(value, layout, tuple(op.outputs)), hides=True)
         return True

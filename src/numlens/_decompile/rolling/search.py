@@ -37,7 +37,7 @@ def find_repeats(operations: Sequence[Operation], likeness: Likeness) -> list[Re
         if each.times >= thresholds.FEWEST_LEAVES or frequent[each.start : each.end].mean() < 0.5
     ]
     heapq.heapify(queue)
-    flow, taken = _Flow(operations), list[Repeat]()
+    flow, taken = _Dataflow(operations), list[Repeat]()
     while queue:
         stretch = heapq.heappop(queue)[1]
         free = list(_free_parts(stretch, taken))
@@ -93,7 +93,7 @@ def _free_parts(stretch: Periodic, taken: Sequence[Repeat]) -> Iterator[Periodic
         yield stretch._replace(start=start)
 
 
-def _repeats_in(stretch: Periodic, flow: "_Flow", likeness: Likeness) -> list[Repeat]:
+def _repeats_in(stretch: Periodic, flow: "_Dataflow", likeness: Likeness) -> list[Repeat]:
     """The repeats for the shortest iteration with which they cover most of the stretch."""
     best: list[Repeat] = []
     for multiple in range(1, thresholds.MOST_PATTERNS_PER_ITERATION + 1):
@@ -115,7 +115,7 @@ def _covered(repeats: Sequence[Repeat]) -> int:
     return sum(repeat.end - repeat.start for repeat in repeats)
 
 
-class _Flow:
+class _Dataflow:
     """Where the operands of a graph's operations were made."""
 
     def __init__(self, operations: Sequence[Operation]) -> None:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from numlens._decompile.emit.naming import label
 from numlens._decompile.emit.primitives.rolled import python_operation
-from numlens._decompile.rolling.containers import Container, Layout, Part
+from numlens._decompile.rolling.containers import Container, Part, TreeLayout
 from numlens._decompile.syntax import Code, as_array
 from numlens._ir import TREE, Atom, Operation, Value
 
@@ -15,7 +15,7 @@ from numlens._ir import TREE, Atom, Operation, Value
 class Collector(Protocol):
     """A loop, as later operations see it. It collects in a list whatever they ask for."""
 
-    def collected(self, slots: tuple[int, ...], layout: Layout, iteration: int) -> Part:
+    def collected(self, slots: tuple[int, ...], layout: TreeLayout, iteration: int) -> Part:
         """One iteration's item, in a list whose items hold these slots in this layout."""
 
     def saved(self, slot: int, iteration: int) -> Code:
@@ -25,7 +25,7 @@ class Collector(Protocol):
         """The loop itself, once nothing more will be asked of it."""
 
 
-class Store:
+class ValueStore:
     """Gathers operations. A *hidden* value has no variable yet: it is in a container or a loop."""
 
     def __init__(self) -> None:

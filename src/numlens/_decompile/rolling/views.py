@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jax
 
 from numlens._decompile.emit.module import Module
-from numlens._decompile.rolling.containers import Container, Layout
-from numlens._decompile.rolling.store import Store
+from numlens._decompile.rolling.containers import Container, TreeLayout
+from numlens._decompile.rolling.store import ValueStore
 from numlens._decompile.syntax import Code, attribute, call
 from numlens._ir import Atom
 from numlens._jax.pytrees import flatten, is_equinox_module, is_nnx_object, is_variable, key_of
@@ -22,7 +22,7 @@ class StateView(NamedTuple):
     positions: list[int]
 
 
-def add_array_view(module: Module, store: Store, argument: Container) -> Container | None:
+def add_array_view(module: Module, store: ValueStore, argument: Container) -> Container | None:
     """An Equinox model without its functions and settings, as its gradient is."""
     model = argument.layout.sample
     if not is_equinox_module(model) or all(argument.leaves):
@@ -41,7 +41,7 @@ def combined(module: Module, arrays: Code, argument: Container) -> Code:
     return call(attribute(module.imported("equinox"), "combine"), arrays, argument.value)
 
 
-def add_state_views(module: Module, store: Store, argument: Container) -> Iterator[StateView]:
+def add_state_views(module: Module, store: ValueStore, argument: Container) -> Iterator[StateView]:
     """The state of an NNX object: all of it, and then that of each kind of variable."""
     model = argument.layout.sample
     if not is_nnx_object(model) or is_variable(model):
@@ -71,9 +71,9 @@ def _words(path: tuple[object, ...]) -> tuple[str, ...]:
 
 
 def _add(
-    store: Store, code: Code, hint: str, sample: object, leaves: tuple[Atom | None, ...]
+    store: ValueStore, code: Code, hint: str, sample: object, leaves: tuple[Atom | None, ...]
 ) -> Container:
     value = store.computed(code, hint=hint)
     return store.register(
-        Container(value, Layout.of(sample), leaves, is_argument=True, is_view=True)
+        Container(value, TreeLayout.of(sample), leaves, is_argument=True, is_view=True)
     )

@@ -1,14 +1,15 @@
 """Broadcasts that wait for their use. Lowering writes out those that JAX's operators imply."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from jax import lax
 
 from numlens._ir import Shape
 from numlens._jax.hlo.attributes import UNKNOWN_SIZE, tensor
-from numlens._jax.hlo.rules import Array, Use
+from numlens._jax.hlo.rules import Array, RuleInput
 
+_T = TypeVar("_T")
 # With a scalar or a smaller operand, each of these lowers to the same operations.
 BROADCASTING = frozenset(
     """add and atan2 compare divide maximum minimum multiply or power remainder shift_left
@@ -32,7 +33,7 @@ class Stretched(NamedTuple):
         return tuple(sizes.get(axis, 1) for axis in range(len(self.shape))) if sizes else ()
 
 
-def as_stretched(use: Use, operands: Sequence[object]) -> Stretched | None:
+def as_stretched(use: RuleInput, operands: Sequence[object]) -> Stretched | None:
     """The result of a broadcast that repeats elements, or of a constant with one number in it."""
     name = use.node.name
     if (
@@ -54,9 +55,9 @@ def as_stretched(use: Use, operands: Sequence[object]) -> Stretched | None:
     return found if found.aligned_shape != shape else None
 
 
-def implied(left: object, right: object) -> list[object]:
+def implied(left: _T, right: _T) -> list[_T | Array]:
     """Two operands, less a broadcast that the operation would do by itself."""
-    operands = [left, right]
+    operands: list[_T | Array] = [left, right]
     for place in (1, 0):
         own, other = operands[place], operands[1 - place]
         if isinstance(own, Stretched) and getattr(other, "shape", None) == own.shape:

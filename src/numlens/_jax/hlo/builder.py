@@ -9,12 +9,11 @@ import numpy as np
 from numlens._errors import NumlensError, Unsupported
 from numlens._ir import Graph, Operation, Type, While, subgraphs
 from numlens._jax import internals
+from numlens._jax.hlo.data import Datum
 from numlens._jax.hlo.evaluation import (
     SCOPE,
-    Datum,
     Evaluator,
     Untranslatable,
-    open_call,
 )
 from numlens._jax.hlo.locations import Locations
 from numlens._jax.hlo.recognition import PublicFunctions
@@ -22,6 +21,7 @@ from numlens._jax.hlo.scans import as_scan
 from numlens._jax.hlo.signature import MainParameters
 from numlens._jax.hlo.sources import ModuleSource
 from numlens._jax.hlo.tree import Node
+from numlens._jax.hlo.unknown import open_call
 from numlens._jax.open_calls import OPEN_CALL
 from numlens._jax.printed.library import is_jax_function
 from numlens._jax.trace.custom_derivatives import Trace

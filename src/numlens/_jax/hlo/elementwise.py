@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from numlens._jax.hlo.attributes import choice
-from numlens._jax.hlo.rules import RULES, Array, Use, defines
+from numlens._jax.hlo.rules import RULES, Array, RuleInput, defines
 
 _NAMESAKES = """
     abs acos acosh asin asinh atan atan2 atanh bessel_i1e cbrt ceil clamp complex conj cosh digamma
@@ -60,19 +60,19 @@ def function_for(name: str, dtype: np.dtype) -> Callable[..., jax.Array]:
 
 
 @defines(*FUNCTIONS)
-def _apply(use: Use, *operands: Array) -> Array:
+def _apply(use: RuleInput, *operands: Array) -> Array:
     if use.node.name in ("real", "imag") and not jnp.iscomplexobj(operands[0]):
         return operands[0] if use.node.name == "real" else jnp.zeros_like(operands[0])
     return function_for(use.node.name, use.type.dtype)(*operands)
 
 
 @defines("power")
-def _power(use: Use, base: Array, exponent: Array) -> Array:
+def _power(use: RuleInput, base: Array, exponent: Array) -> Array:
     return lax.pow(base, exponent) if use.type.inexact else jnp.power(base, exponent)
 
 
 @defines("compare")
-def _compare(use: Use, left: Array, right: Array) -> Array:
+def _compare(use: RuleInput, left: Array, right: Array) -> Array:
     direction = choice(use.attributes["comparison_direction"])
     if choice(use.attributes.get("compare_type")) == "TOTALORDER":
         left, right = ordered_bits(left), ordered_bits(right)
@@ -89,7 +89,7 @@ def ordered_bits(x: Array) -> Array:
 
 
 @defines("convert")
-def _convert(use: Use, x: Array) -> Array:
+def _convert(use: RuleInput, x: Array) -> Array:
     dtype = use.type.dtype
     if x.dtype == dtype:
         return x
@@ -99,17 +99,17 @@ def _convert(use: Use, x: Array) -> Array:
 
 
 @defines("bitcast_convert")
-def _bitcast_convert(use: Use, x: Array) -> Array:
+def _bitcast_convert(use: RuleInput, x: Array) -> Array:
     return lax.bitcast_convert_type(x, use.type.dtype)
 
 
 @defines("reduce_precision")
-def _reduce_precision(use: Use, x: Array) -> Array:
+def _reduce_precision(use: RuleInput, x: Array) -> Array:
     return lax.reduce_precision(x, use.attributes["exponent_bits"], use.attributes["mantissa_bits"])
 
 
 @defines("map")
-def _map(use: Use, *operands: Array) -> Array:
+def _map(use: RuleInput, *operands: Array) -> Array:
     mapped: Array = jnp.vectorize(lambda *scalars: use.functions[0](*scalars)[0])(*operands)
     return mapped
 

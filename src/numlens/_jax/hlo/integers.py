@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from numlens._jax.hlo.attributes import tensor
-from numlens._jax.hlo.rules import RULES, Array, Use
+from numlens._jax.hlo.rules import RULES, Array, RuleInput
 from numlens._jax.hlo.tree import Node, Variable
 
 _MOST_SIZES = 32  # No array has more axes.
@@ -46,7 +46,7 @@ class Sizes(NamedTuple):
         return jnp.stack(scalars) if self.numbers.ndim else scalars[0]
 
 
-def as_sizes(use: Use, operands: Sequence[object]) -> Sizes | None:
+def as_sizes(use: RuleInput, operands: Sequence[object]) -> Sizes | None:
     """The result of an operation, if it is a size or a few, and can be worked out now."""
     name, types = use.node.name, use.types
     if len(types) != 1 or types[0].family != "int" or len(types[0].shape) > 1:
@@ -85,7 +85,7 @@ class Narrow(NamedTuple):
     dtype: np.dtype
 
 
-def as_narrow(use: Use, operands: Sequence[object]) -> Narrow | None:
+def as_narrow(use: RuleInput, operands: Sequence[object]) -> Narrow | None:
     """The result of an operation, if it is a 64-bit integer that is sure to be small."""
     node, types = use.node, use.types
     if len(types) != 1 or types[0].family not in ("int", "uint") or types[0].dtype.itemsize != 8:
@@ -110,5 +110,5 @@ def as_narrow(use: Use, operands: Sequence[object]) -> Narrow | None:
     (result,) = node.results
     word = Variable(result.number, result.type.replace("ui64", "i64").replace("i64", "ui32"))
     narrowed = Node(node.name, node.operands, [word], node.attributes, [], node.location)
-    (made,) = jax.tree.leaves(RULES[node.name](Use(narrowed, ()), *(x.words for x in given)))
+    (made,) = jax.tree.leaves(RULES[node.name](RuleInput(narrowed, ()), *(x.words for x in given)))
     return Narrow(made, largest, use.type.dtype)

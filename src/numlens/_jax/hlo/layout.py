@@ -11,7 +11,7 @@ from jax import lax
 
 from numlens._ir import Shape
 from numlens._jax.hlo.attributes import choice, fields, tensor
-from numlens._jax.hlo.rules import Array, NoRule, Use, defines, operator_of
+from numlens._jax.hlo.rules import Array, NoRule, RuleInput, defines, operator_of
 
 # Each of these lowers to XLA's own operation, with no check of the indices added.
 _GATHER_MODE = lax.GatherScatterMode.PROMISE_IN_BOUNDS
@@ -28,31 +28,31 @@ _SCATTERS = {
 
 
 @defines("constant")
-def _constant(use: Use) -> Array:
+def _constant(use: RuleInput) -> Array:
     data = tensor(use.attributes["value"])
     return data if data.shape == use.type.shape else lax.broadcast(data, use.type.shape)
 
 
 @defines("copy", "sharding_constraint", "reshard", "cast", "unrealized_conversion_cast")
-def _identity(use: Use, x: Array) -> Array:
+def _identity(use: RuleInput, x: Array) -> Array:
     return x
 
 
 @defines("optimization_barrier")
-def _barrier(use: Use, *operands: Array) -> Sequence[Array]:
+def _barrier(use: RuleInput, *operands: Array) -> Sequence[Array]:
     results: Sequence[Array] = lax.optimization_barrier(operands)
     return results
 
 
 @defines("iota", "dynamic_iota")
-def _iota(use: Use, shape: Shape | None = None) -> Array:
+def _iota(use: RuleInput, shape: Shape | None = None) -> Array:
     return lax.broadcasted_iota(
         use.type.dtype, shape or use.type.shape, use.attributes["iota_dimension"]
     )
 
 
 @defines("broadcast_in_dim", "dynamic_broadcast_in_dim")
-def _broadcast_in_dim(use: Use, x: Array, shape: Shape | None = None) -> Array:
+def _broadcast_in_dim(use: RuleInput, x: Array, shape: Shape | None = None) -> Array:
     axes = use.integers("broadcast_dimensions")
     if list(axes) != sorted(axes):
         x, axes = lax.transpose(x, np.argsort(axes).tolist()), tuple(sorted(axes))
@@ -61,17 +61,17 @@ def _broadcast_in_dim(use: Use, x: Array, shape: Shape | None = None) -> Array:
 
 
 @defines("broadcast")
-def _broadcast(use: Use, x: Array) -> Array:
+def _broadcast(use: RuleInput, x: Array) -> Array:
     return lax.broadcast(x, use.integers("broadcast_sizes"))
 
 
 @defines("reshape", "dynamic_reshape")
-def _reshape(use: Use, x: Array, shape: Shape | None = None) -> Array:
+def _reshape(use: RuleInput, x: Array, shape: Shape | None = None) -> Array:
     return lax.reshape(x, shape or use.type.shape)
 
 
 @defines("bitcast")
-def _bitcast(use: Use, x: Array) -> Array:
+def _bitcast(use: RuleInput, x: Array) -> Array:
     """The same memory with another shape. Its layouts list the axes from minor to major."""
     shape = use.type.shape
     source, result = (
@@ -88,28 +88,28 @@ def _bitcast(use: Use, x: Array) -> Array:
 
 
 @defines("transpose")
-def _transpose(use: Use, x: Array) -> Array:
+def _transpose(use: RuleInput, x: Array) -> Array:
     return lax.transpose(x, use.integers("permutation"))
 
 
 @defines("reverse")
-def _reverse(use: Use, x: Array) -> Array:
+def _reverse(use: RuleInput, x: Array) -> Array:
     return lax.rev(x, use.integers("dimensions"))
 
 
 @defines("concatenate")
-def _concatenate(use: Use, *operands: Array) -> Array:
+def _concatenate(use: RuleInput, *operands: Array) -> Array:
     return lax.concatenate(operands, use.attributes["dimension"])
 
 
 @defines("slice", "real_dynamic_slice")
-def _slice(use: Use, x: Array, *bounds: Shape) -> Array:
+def _slice(use: RuleInput, x: Array, *bounds: Shape) -> Array:
     given = bounds or map(use.integers, ("start_indices", "limit_indices", "strides"))
     return lax.slice(x, *given)
 
 
 @defines("pad", "dynamic_pad")
-def _pad(use: Use, x: Array, fill: Array, *amounts: Shape) -> Array:
+def _pad(use: RuleInput, x: Array, fill: Array, *amounts: Shape) -> Array:
     given = amounts or map(
         use.integers, ("edge_padding_low", "edge_padding_high", "interior_padding")
     )
@@ -117,12 +117,12 @@ def _pad(use: Use, x: Array, fill: Array, *amounts: Shape) -> Array:
 
 
 @defines("dynamic_slice")
-def _dynamic_slice(use: Use, x: Array, *starts: Array) -> Array:
+def _dynamic_slice(use: RuleInput, x: Array, *starts: Array) -> Array:
     return lax.dynamic_slice(x, starts, use.integers("slice_sizes"), allow_negative_indices=False)
 
 
 @defines("dynamic_update_slice")
-def _dynamic_update_slice(use: Use, x: Array, update: Array, *starts: Array) -> Array:
+def _dynamic_update_slice(use: RuleInput, x: Array, update: Array, *starts: Array) -> Array:
     return lax.dynamic_update_slice(x, update, starts, allow_negative_indices=False)
 
 
@@ -135,12 +135,12 @@ def _with_index_last(indices: Array, numbers: dict[str, tuple[int, ...]], batchi
     return lax.transpose(indices, [*np.delete(np.arange(indices.ndim), axis).tolist(), axis])
 
 
-def _flags(use: Use, *names: str) -> dict[str, Any]:
+def _flags(use: RuleInput, *names: str) -> dict[str, Any]:
     return {name: bool(use.attributes.get(name)) for name in names}
 
 
 @defines("gather", "dynamic_gather")
-def _gather(use: Use, x: Array, indices: Array, sizes: Shape | None = None) -> Array:
+def _gather(use: RuleInput, x: Array, indices: Array, sizes: Shape | None = None) -> Array:
     numbers = fields(use.attributes["dimension_numbers"])
     indices = _with_index_last(indices, numbers, "start_indices_batching_dims")
     own = lax.GatherDimensionNumbers(
@@ -153,7 +153,7 @@ def _gather(use: Use, x: Array, indices: Array, sizes: Shape | None = None) -> A
 
 
 @defines("scatter")
-def _scatter(use: Use, x: Array, indices: Array, updates: Array, *others: Array) -> Array:
+def _scatter(use: RuleInput, x: Array, indices: Array, updates: Array, *others: Array) -> Array:
     (region,) = use.node.regions
     operator = operator_of(region)
     if others or (operator in ("and", "or") and x.dtype != np.bool_):
@@ -181,7 +181,7 @@ def _scatter(use: Use, x: Array, indices: Array, updates: Array, *others: Array)
 
 
 @defines("rng_bit_generator")
-def _random_bits(use: Use, state: Array) -> Sequence[Array]:
+def _random_bits(use: RuleInput, state: Array) -> Sequence[Array]:
     name = choice(use.attributes["rng_algorithm"])
     algorithm = lax.RandomAlgorithm[f"RNG_{name}"]
     results: Sequence[Array] = lax.rng_bit_generator(
@@ -191,7 +191,7 @@ def _random_bits(use: Use, state: Array) -> Sequence[Array]:
 
 
 @defines("rng")
-def _random_uniform(use: Use, low: Array, high: Array, shape: Shape) -> Array:
+def _random_uniform(use: RuleInput, low: Array, high: Array, shape: Shape) -> Array:
     if not re.search("UNIFORM", use.attributes["rng_distribution"]):
         raise NoRule
     drawn: Array = lax.rng_uniform(low, high, shape)
@@ -199,5 +199,5 @@ def _random_uniform(use: Use, low: Array, high: Array, shape: Shape) -> Array:
 
 
 @defines("get_dimension_size")
-def _size(use: Use, x: Array) -> Array:
+def _size(use: RuleInput, x: Array) -> Array:
     return jnp.asarray(x.shape[use.attributes["dimension"]], use.type.dtype)

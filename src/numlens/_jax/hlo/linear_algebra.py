@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from numlens._jax.hlo.attributes import choice, fields, pairs
-from numlens._jax.hlo.rules import Array, NoRule, Use, defines
+from numlens._jax.hlo.rules import Array, NoRule, RuleInput, defines
 
 _ROUTINE = re.compile(r"(?:lapack_[sdcz]|(?:cu|hip)solver_)(\w+)_ffi")
 # A routine's options are LAPACK's own letters, or flags for cuSOLVER.
@@ -16,7 +16,7 @@ Options = Mapping[str, object]
 Routine = Callable[..., Sequence[Array | None]]
 
 
-def _precision(use: Use) -> tuple[lax.Precision, lax.Precision] | None:
+def _precision(use: RuleInput) -> tuple[lax.Precision, lax.Precision] | None:
     names = [choice(each) for each in use.attributes.get("precision_config") or ()]
     if use.attributes.get("algorithm"):
         raise NoRule
@@ -24,7 +24,7 @@ def _precision(use: Use) -> tuple[lax.Precision, lax.Precision] | None:
 
 
 @defines("dot", "dot_general")
-def _dot(use: Use, left: Array, right: Array) -> Array:
+def _dot(use: RuleInput, left: Array, right: Array) -> Array:
     found = fields(use.attributes.get("dot_dimension_numbers", ""))
     contracting, batch = (
         (found.get(f"lhs_{kind}_dimensions", ()), found.get(f"rhs_{kind}_dimensions", ()))
@@ -36,7 +36,7 @@ def _dot(use: Use, left: Array, right: Array) -> Array:
 
 
 @defines("convolution")
-def _convolution(use: Use, x: Array, kernel: Array) -> Array:
+def _convolution(use: RuleInput, x: Array, kernel: Array) -> Array:
     layouts = [
         x.split(", ") for x in re.findall(r"\[([^]]*)\]", use.attributes["dimension_numbers"])
     ]
@@ -64,7 +64,7 @@ def _convolution(use: Use, x: Array, kernel: Array) -> Array:
 
 
 @defines("fft")
-def _fourier(use: Use, x: Array) -> Array:
+def _fourier(use: RuleInput, x: Array) -> Array:
     spectrum: Array = lax.fft(
         x, lax.FftType[choice(use.attributes["fft_type"])], use.integers("fft_length")
     )
@@ -72,7 +72,7 @@ def _fourier(use: Use, x: Array) -> Array:
 
 
 @defines("triangular_solve")
-def _triangular_solve(use: Use, a: Array, b: Array) -> Array:
+def _triangular_solve(use: RuleInput, a: Array, b: Array) -> Array:
     given, operation = use.attributes, choice(use.attributes["transpose_a"])
     letters = {
         "side": "L" if given["left_side"] else "R",
@@ -84,11 +84,11 @@ def _triangular_solve(use: Use, a: Array, b: Array) -> Array:
 
 
 @defines("cholesky")
-def _cholesky(use: Use, x: Array) -> Array:
+def _cholesky(use: RuleInput, x: Array) -> Array:
     return _potrf({"lower": use.attributes.get("lower", False)}, x)[0]
 
 
-def call_routine(use: Use, target: str, operands: Sequence[Array]) -> list[Array]:
+def call_routine(use: RuleInput, target: str, operands: Sequence[Array]) -> list[Array]:
     """A result that a routine leaves out is its status, or memory that it only worked in.
 
     These are zeros. JAX's functions give NaN where a routine fails, as the module would have.

@@ -12,7 +12,7 @@ from heapq import heappop, heappush
 from itertools import count, pairwise
 
 from numlens._jax.hlo.locations import instruction_in
-from numlens._jax.hlo.tree import MlirModule, Node, Region
+from numlens._jax.hlo.tree import MlirModule, MlirRegion, Node
 
 _HAS_EFFECTS = frozenset({"infeed", "outfeed", "recv", "rng", "send"})
 _MOST_USES = 3  # What more instructions share comes first, and not within one iteration.
@@ -30,7 +30,7 @@ def restore_order(module: MlirModule) -> None:
                     each.nodes = _ordered(each)
 
 
-def _ordered(region: Region) -> list[Node]:
+def _ordered(region: MlirRegion) -> list[Node]:
     """Of the instructions that may come next, take the one that reads the newest result.
 
     One that depends on no more than one argument waits until it is needed.

@@ -11,7 +11,7 @@ from numlens._ir.rewrite import fresh
 from numlens._jax import open_calls
 from numlens._jax.dtypes import is_available
 from numlens._jax.hlo.builder import ModuleBuilder
-from numlens._jax.hlo.evaluation import NeedsX64
+from numlens._jax.hlo.data import NeedsX64
 from numlens._jax.hlo.signature import SIZE, MainParameters
 from numlens._jax.hlo.sources import ModuleSource, read_source
 from numlens._jax.printed.elided_constants import given_constant

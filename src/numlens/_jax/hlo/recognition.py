@@ -22,7 +22,7 @@ from numlens._jax.hlo.attributes import tensor_type
 from numlens._jax.hlo.evaluation import Evaluator
 from numlens._jax.hlo.parser import parse
 from numlens._jax.hlo.rules import Array
-from numlens._jax.hlo.tree import MlirModule, Region
+from numlens._jax.hlo.tree import MlirModule, MlirRegion
 from numlens._jax.trace.custom_derivatives import Trace
 from numlens._jax.types import abstract
 
@@ -56,7 +56,7 @@ class PublicFunctions:
         self._found: dict[Hashable, Function | None] = {}
 
     def __call__(
-        self, name: str, body: Region, args: Sequence[Array]
+        self, name: str, body: MlirRegion, args: Sequence[Array]
     ) -> Callable[..., list[Array]] | None:
         types = [tensor_type(each.type) for each in body.arguments]
         made = {each.number: each.type for node in body.nodes for each in node.results}
@@ -75,7 +75,7 @@ class PublicFunctions:
                     return lambda *operands: jax.tree.leaves(function(*operands))
         return None
 
-    def _operations(self, module: MlirModule, body: Region, types: Sequence[Type]) -> Hashable:
+    def _operations(self, module: MlirModule, body: MlirRegion, types: Sequence[Type]) -> Hashable:
         graph = self._trace(partial(Evaluator(module).arrays, body, {}), types)
         return fingerprint(_ordered(graph))
 
@@ -96,7 +96,7 @@ def _ordered(graph: Graph) -> Graph:
     return in_order_of_use(graph)
 
 
-def _candidates(name: str, body: Region, result: Type, rank: int) -> Iterator[Function]:
+def _candidates(name: str, body: MlirRegion, result: Type, rank: int) -> Iterator[Function]:
     if name in _DRAWS:
         yield partial(_DRAWS[name], result.shape, result.dtype)
     for home in _HOMES if not name.startswith("_") or name == "_cholesky" else ():

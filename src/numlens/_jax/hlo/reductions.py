@@ -10,15 +10,17 @@ from jax import lax
 
 from numlens._jax.hlo.attributes import choice, pairs
 from numlens._jax.hlo.elementwise import function_for, ordered_bits
-from numlens._jax.hlo.rules import Array, NoRule, Use, defines, operator_of
-from numlens._jax.hlo.tree import Region
+from numlens._jax.hlo.rules import Array, NoRule, RuleInput, defines, operator_of
+from numlens._jax.hlo.tree import MlirRegion
 
 _MONOIDS = ("add", "and", "maximum", "minimum", "multiply", "or", "xor")
 _TRIALS = 4096  # Of a comparator. With three keys, each order of their values is then tried.
 _FLOATS = (-np.inf, -2, -1, -0.0, 0.0, 1, 2, np.inf)
 
 
-def _reduced(use: Use, operands: Sequence[Array], reduce: Callable[..., object]) -> Sequence[Array]:
+def _reduced(
+    use: RuleInput, operands: Sequence[Array], reduce: Callable[..., object]
+) -> Sequence[Array]:
     """JAX knows a sum or a maximum by its function and its initial value."""
     count = len(operands) // 2
     if (name := operator_of(use.node.regions[0])) in _MONOIDS:
@@ -30,12 +32,12 @@ def _reduced(use: Use, operands: Sequence[Array], reduce: Callable[..., object])
 
 
 @defines("reduce")
-def _reduce(use: Use, *operands: Array) -> Sequence[Array]:
+def _reduce(use: RuleInput, *operands: Array) -> Sequence[Array]:
     return _reduced(use, operands, partial(lax.reduce, dimensions=use.integers("dimensions")))
 
 
 @defines("reduce_window")
-def _reduce_window(use: Use, *operands: Array) -> Sequence[Array]:
+def _reduce_window(use: RuleInput, *operands: Array) -> Sequence[Array]:
     rank = operands[0].ndim
     reduce = partial(
         lax.reduce_window,
@@ -49,7 +51,7 @@ def _reduce_window(use: Use, *operands: Array) -> Sequence[Array]:
 
 
 @defines("select_and_scatter")
-def _select_and_scatter(use: Use, x: Array, source: Array, initial: Array) -> Array:
+def _select_and_scatter(use: RuleInput, x: Array, source: Array, initial: Array) -> Array:
     """The gradient of a pool, which JAX makes only by differentiating one."""
     select, scatter = use.node.regions
     is_comparison = operator_of(select) == "compare"
@@ -73,13 +75,15 @@ def _select_and_scatter(use: Use, x: Array, source: Array, initial: Array) -> Ar
 
 
 @defines("top_k", "topk")
-def _top_k(use: Use, x: Array) -> Sequence[Array]:
+def _top_k(use: RuleInput, x: Array) -> Sequence[Array]:
     if not use.attributes.get("largest", True):
         raise NoRule
     return lax.top_k(x, use.types[0].shape[-1])
 
 
-def approximate_top_k(use: Use, comparator: Region, x: Array, indices: Array) -> Sequence[Array]:
+def approximate_top_k(
+    use: RuleInput, comparator: MlirRegion, x: Array, indices: Array
+) -> Sequence[Array]:
     given = use.attributes.get("mhlo.backend_config") or use.attributes["backend_config"]
     (comparison,) = comparator.nodes
     search = {"GT": lax.approx_max_k, "LT": lax.approx_min_k}
@@ -95,7 +99,7 @@ def approximate_top_k(use: Use, comparator: Region, x: Array, indices: Array) ->
 
 
 @defines("sort")
-def _sort(use: Use, *operands: Array) -> Sequence[Array]:
+def _sort(use: RuleInput, *operands: Array) -> Sequence[Array]:
     """A comparator is known by what it says of every kind of pair, however it is written."""
     (region,) = use.node.regions
     read = {number for node in region.all_nodes() for number in node.operands}
@@ -123,7 +127,9 @@ def _orders() -> Iterator[tuple[_Key, bool]]:
     )
 
 
-def _compares_by(use: Use, dtypes: Sequence[np.dtype], count: int, key: _Key, nan: bool) -> bool:
+def _compares_by(
+    use: RuleInput, dtypes: Sequence[np.dtype], count: int, key: _Key, nan: bool
+) -> bool:
     random = np.random.default_rng(0)
 
     def sample(dtype: np.dtype) -> np.ndarray:

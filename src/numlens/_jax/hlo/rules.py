@@ -8,12 +8,12 @@ import numpy as np
 
 from numlens._ir import Type
 from numlens._jax.hlo.attributes import integers, tensor_type
-from numlens._jax.hlo.tree import Node, Region
+from numlens._jax.hlo.tree import MlirRegion, Node
 
 Array = jax.Array | np.ndarray  # A constant stays a NumPy array, so a rule can read it.
 
 
-class Use(NamedTuple):
+class RuleInput(NamedTuple):
     """One operation as its rule sees it. ``functions`` run its regions."""
 
     node: Node
@@ -54,7 +54,7 @@ def defines(*names: str) -> Callable[[_R], _R]:
     return register
 
 
-def operator_of(region: Region) -> str | None:
+def operator_of(region: MlirRegion) -> str | None:
     """The name of the one operation that a region applies to its two arguments, if that is all."""
     if len(region.nodes) != 1 or len(region.arguments) != 2:
         return None

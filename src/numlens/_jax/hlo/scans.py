@@ -6,7 +6,6 @@ A scan can be differentiated, and shows which arrays it reads and writes one row
 import operator
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -15,13 +14,13 @@ from numlens._ir.rewrite import made_by, prune
 
 _LONGEST = 10_000_000  # Steps. The rows of a longer loop are not looked for.
 # What an index may be computed with, from the counter.
-_ON_INDICES: dict[str, Callable[..., Any]] = {
+_ON_INDICES: dict[str, Callable[..., np.ndarray]] = {
     "add": operator.add,
     "convert_element_type": lambda x: x,
     "copy": lambda x: x,
     "lt": operator.lt,
     "neg": operator.neg,
-    "select_n": lambda which, otherwise, chosen: np.where(which, chosen, otherwise),
+    "select_n": lambda which, *cases: np.asarray(np.choose(which, cases)),
     "sub": operator.sub,
 }
 

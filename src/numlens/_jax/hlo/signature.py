@@ -11,7 +11,7 @@ from numlens._errors import NumlensError
 from numlens._ir import Graph, Type, Value
 from numlens._jax.dtypes import KEY_IMPLEMENTATIONS, dtype_named
 from numlens._jax.hlo.attributes import UNKNOWN_SIZE, tensor_type
-from numlens._jax.hlo.evaluation import Datum
+from numlens._jax.hlo.data import Datum
 from numlens._jax.hlo.locations import name_in
 from numlens._jax.hlo.sources import ELIDED, ModuleSource
 from numlens._jax.hlo.tree import MlirModule, Node

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 
 class Variable(NamedTuple):
     """An SSA value. Its ``number`` is unique in the module, and its ``type`` is as it prints."""
@@ -18,7 +20,7 @@ class Dense(NamedTuple):
     """An attribute that holds a tensor: as an array, or else as it prints."""
 
     type: str
-    data: Any
+    data: np.ndarray | str
 
 
 @dataclass(eq=False, slots=True)
@@ -29,12 +31,12 @@ class Node:
     operands: list[int]
     results: list[Variable]
     attributes: dict[str, Any]
-    regions: list[Region]
+    regions: list[MlirRegion]
     location: str
 
 
 @dataclass(eq=False, slots=True)
-class Region:
+class MlirRegion:
     """A function's body, or a region of an operation, which may use what is defined around it."""
 
     arguments: list[Variable]

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from numlens._jax.hlo.tree import Dense, ExportedSignature, MlirModule, Node, Region, Variable
+from numlens._jax.hlo.tree import Dense, ExportedSignature, MlirModule, MlirRegion, Node, Variable
 
 MLIR_MAGIC = b"ML\xefR"
 
@@ -86,11 +86,11 @@ class _Converter:
             self._text(operation.location.attr),
         )
 
-    def _region(self, block: Any) -> Region:
+    def _region(self, block: Any) -> MlirRegion:
         arguments = list(map(self._variable, block.arguments))
         locations = [str(getattr(argument, "location", "")) for argument in block.arguments]
         *nodes, last = (self._node(each.operation) for each in block.operations)
-        return Region(arguments, locations, nodes, last.operands)
+        return MlirRegion(arguments, locations, nodes, last.operands)
 
     def _variable(self, value: Any) -> Variable:
         return Variable(self._numbers.setdefault(value, len(self._numbers)), self._text(value.type))

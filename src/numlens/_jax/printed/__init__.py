@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from numlens._errors import NumlensError
 from numlens._jax import open_calls
 from numlens._jax.printed.builder import ADD_TYPES, GraphBuilder
-from numlens._jax.printed.definitions import Definitions
+from numlens._jax.printed.definitions import PrintedDefinitions
 from numlens._jax.printed.elided_constants import Nesting, given_constant
 from numlens._jax.printed.extract import (
     Malformed,
@@ -28,7 +28,9 @@ from numlens._phrases import listed
 _TYPES_SHOWN = 8  # In one message.
 
 
-def read_text(text: str, consts: Sequence[object] | None, definitions: Definitions) -> Traced:
+def read_text(
+    text: str, consts: Sequence[object] | None, definitions: PrintedDefinitions
+) -> Traced:
     """The program that ``text`` prints. Constants that have no value become its first inputs."""
     paste = find_jaxpr(text)
     try:
@@ -37,7 +39,7 @@ def read_text(text: str, consts: Sequence[object] | None, definitions: Definitio
         raise paste.error(str(error), error.place or Position(1, 1)) from None
 
 
-def _read(paste: Paste, consts: Sequence[object], definitions: Definitions) -> Traced:
+def _read(paste: Paste, consts: Sequence[object], definitions: PrintedDefinitions) -> Traced:
     document = parse(paste.text)
     if is_inner_part(document.rest):
         problem = "this is a part of a jaxpr whose beginning is missing. Paste all, or this alone."

@@ -12,7 +12,7 @@ from numlens._errors import NumlensError
 from numlens._ir import Atom, Constant, Graph, Operation, Origin, Span, Type, Value, subgraphs
 from numlens._jax.open_calls import OPEN_CALL, open_call_parameters
 from numlens._jax.printed import inference
-from numlens._jax.printed.definitions import Definitions
+from numlens._jax.printed.definitions import PrintedDefinitions
 from numlens._jax.printed.dialects import modernise
 from numlens._jax.printed.elided_constants import ELIDED, Nesting, pass_on
 from numlens._jax.printed.equations import LITERAL_NAMES, is_name
@@ -79,7 +79,7 @@ class GraphBuilder:
     """Builds the graphs of one text. ``known`` has the left-out constants that were given."""
 
     def __init__(
-        self, document: Document, path: str, nesting: Nesting, definitions: Definitions
+        self, document: Document, path: str, nesting: Nesting, definitions: PrintedDefinitions
     ) -> None:
         types = TypeReader()
         self.left_open: dict[str, None] = {}  # The primitives that have no definition.

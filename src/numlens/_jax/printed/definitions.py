@@ -5,7 +5,7 @@ from typing import Protocol
 from numlens._ir import Graph, Operation, Type
 
 
-class Definitions(Protocol):
+class PrintedDefinitions(Protocol):
     def knows(self, primitive: str) -> bool:
         """Whether a primitive has a definition."""
 

@@ -29,7 +29,7 @@ _WIDEST_LAMBDA = 80  # It gets a line of its own within the call.
 
 
 @dataclass(frozen=True, eq=False)
-class Template:
+class CodeTemplate:
     """Code whose slots stand for the operands of an operation, in the order of ``operands``."""
 
     code: Code
@@ -56,7 +56,7 @@ def python_operation(
         ACCESS if is_access else "python",
         list(operands),
         [result] if result else [],
-        {"template": Template(code, operands)},
+        {"template": CodeTemplate(code, operands)},
         model.origin,
         backward=model.backward,
         effectful=result is None,
@@ -64,7 +64,7 @@ def python_operation(
 
 
 @spells("python", ACCESS)
-def _python(module: Module, op: Operation, template: Template) -> Code:
+def _python(module: Module, op: Operation, template: CodeTemplate) -> Code:
     now = dict(zip(template.operands, op.inputs, strict=True))
     parts = [
         each
