@@ -273,9 +273,10 @@ class _Windows(Feed):
         window = index(self._whole.code, slice(start, binary(start, "+", width)))
         value = store.computed(comprehension(window, source), plural_of(str(self.item.name)))
         leaves = tuple(x for n in self._starts for x in self._whole.leaves[n : n + width])
-        layout = TreeLayout.listing(
-            [TreeLayout.of(self._whole.layout.sample[:width])] * len(self._starts)
-        )  # type: ignore[index]
+        one = TreeLayout.of(
+            tuple(range(width)) if self._whole.layout.kind is tuple else [0] * width
+        )
+        layout = TreeLayout.listing([one] * len(self._starts))
         store.register(Container(value, layout, leaves))
         return expression(value)
 
