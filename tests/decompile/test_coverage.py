@@ -20,6 +20,7 @@ from tests.decompile.checks import normal, round_trip
 MODULES = (
     "jax.experimental.checkify",
     "jax.experimental.custom_partitioning",
+    "jax.experimental.pallas.tpu",
     "jax.experimental.sparse.linalg",
     "jax.extend.core.primitives",
     "jax.scipy.special",

@@ -12,7 +12,10 @@ from typing import Literal
 from numlens._jax.hlo.tree import MlirModule
 
 Form = Literal["artifact", "hlo", "mlir", "proto"]
-_MOST_SECONDS = 300  # A module at the size limit takes about a tenth of this.
+# A damaged module can keep a parser busy for ever. A sound one takes a small part of this time.
+_SECONDS_TO_START = 300
+_LEAST_SECONDS = 15
+_BYTES_A_SECOND = 100_000
 
 
 class Rejected(Exception):
@@ -28,23 +31,30 @@ class _ParserProcess:
 
     def parse(self, form: Form, data: str | bytes) -> MlirModule:
         with self._lock:
-            process = self._process = self._process or _started()
-            assert process.stdin and process.stdout
-            timer = threading.Timer(_MOST_SECONDS, process.kill)
-            timer.start()
-            try:
-                pickle.dump((form, data), process.stdin)
-                process.stdin.flush()
-                answer: MlirModule | str = pickle.load(process.stdout)
-            except BaseException as error:
-                self._stop()  # After an interrupt too, as its answer would go to the next question.
-                if isinstance(error, (OSError, EOFError, pickle.UnpicklingError)):
-                    raise Rejected("jaxlib's parser crashed on it, or did not finish") from None
-                raise
-            finally:
-                timer.cancel()
+            if self._process is None:
+                self._process = _started()
+                self._ask("mlir", "", _SECONDS_TO_START)
+            answer = self._ask(form, data, _LEAST_SECONDS + len(data) / _BYTES_A_SECOND)
         if isinstance(answer, str):
             raise Rejected(answer)
+        return answer
+
+    def _ask(self, form: Form, data: str | bytes, seconds: float) -> MlirModule | str:
+        process = self._process
+        assert process and process.stdin and process.stdout
+        timer = threading.Timer(seconds, process.kill)
+        timer.start()
+        try:
+            pickle.dump((form, data), process.stdin)
+            process.stdin.flush()
+            answer: MlirModule | str = pickle.load(process.stdout)
+        except BaseException as error:
+            self._stop()  # After an interrupt too, as its answer would go to the next question.
+            if isinstance(error, (OSError, EOFError, pickle.UnpicklingError)):
+                raise Rejected("jaxlib's parser crashed on it, or did not finish") from None
+            raise
+        finally:
+            timer.cancel()
         return answer
 
     def _stop(self) -> None:

@@ -21,7 +21,7 @@ _REASONS = {
     "it is a part of Pallas that numlens does not write, such as a DMA or a semaphore. "
     f"{_AROUND}": """
         core_map create_linear dma_wait mpmd_map pin run_scoped semaphore_* unpin
-        with_memory_space_constraint""",
+        tpu_custom_call with_memory_space_constraint""",
     "it calls a cuDNN kernel, whose arguments a jaxpr does not keep in their public form. "
     'Trace the function without cuDNN, as with implementation="xla".': """
         cudnn_fusion dot_product_attention_* scaled_matmul scaled_matmul_wrapper""",
