@@ -76,6 +76,12 @@ def normalise(
     return primitive, kept
 
 
+def is_inlined_late(equation: object) -> bool:
+    """Whether it calls a ``jit(inline=True)``, which JAX before 0.12.2 inlined while tracing."""
+    setting = getattr(equation, "params", {}).get("inline")
+    return getattr(setting, "name", "") == "JAX_LATE"
+
+
 def sharding_keys(primitive: str, params: Params) -> list[str]:
     """The parameters by which an ordinary operation is told the explicit sharding of its result."""
     if "sharding" not in params and "out_sharding" not in params:

@@ -8,6 +8,7 @@ from numlens._decompile.simplify.layout import without_ones
 from numlens._decompile.simplify.schedule import scheduled
 from numlens._ir import Atom, Constant, Graph, Operation, Value
 from numlens._ir.rewrite import inline, made_by, map_graphs
+from numlens._jax.versions import is_inlined_late
 
 # These only rearrange or convert one operand, so they cost a reader next to nothing.
 RESHAPING = frozenset(
@@ -63,7 +64,7 @@ class _Copier:
         self._call: Operation | None = None  # The outermost one that is being written out.
 
     def add(self, operation: Operation, operands: list[Atom]) -> Sequence[Atom]:
-        if operation.primitive in ("jit", "closed_call") and self._is_split(operation):
+        if operation.primitive in ("jit", "closed_call") and self._is_written_out(operation):
             return self._written_out(operation, operands)
         shared = [atom if type(atom) is Value else self._shared(atom) for atom in operands]
         copy = copy_of(operation, shared, self._call)
@@ -72,9 +73,14 @@ class _Copier:
         self.operations.append(copy)
         return copy.outputs
 
-    def _is_split(self, call: Operation) -> bool:
-        """Whether it is one half of a differentiated function that simplifying would inline."""
+    def _is_written_out(self, call: Operation) -> bool:
+        """Whether it is one half of a differentiated function that simplifying would inline.
+
+        So too a function of a whole pytree that has asked to be inlined, as some of Optax's do.
+        """
         if call.primitive == "closed_call":
+            return True
+        if len(call.outputs) > 1 and len(call.params) == 1 and is_inlined_late(call.equation):
             return True
         is_half = call.params["graph"].library and (len(call.outputs) > 1 or call.backward)
         return is_half and should_inline("jit", map_graphs(call.params, self._simplifier.simplify))

@@ -13,8 +13,8 @@ from numlens._jax.hlo.rules import RULES, Array, RuleInput, defines
 
 _NAMESAKES = """
     abs acos acosh asin asinh atan atan2 atanh bessel_i1e cbrt ceil clamp complex conj cosh digamma
-    erf erf_inv erfc floor imag is_finite lgamma log logistic polygamma real rsqrt shift_left
-    shift_right_arithmetic shift_right_logical sign sinh sqrt square tan tanh zeta
+    erf erf_inv erfc exp2 floor imag is_finite lgamma log logistic polygamma real rsqrt
+    shift_left shift_right_arithmetic shift_right_logical sign sinh sqrt square tan tanh zeta
 """
 _RENAMED = {
     "and": "bitwise_and",
@@ -46,6 +46,7 @@ FUNCTIONS: dict[str, Callable[..., jax.Array]] = {
     "is_inf": jnp.isinf,
     "is_neg_inf": jnp.isneginf,
     "is_pos_inf": jnp.isposinf,
+    "log2": getattr(lax, "log2", jnp.log2),
     "multiply": lax.mul,
     "round_nearest_afz": lax.round,
     "round_nearest_even": partial(lax.round, rounding_method=lax.RoundingMethod.TO_NEAREST_EVEN),

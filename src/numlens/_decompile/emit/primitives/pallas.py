@@ -127,8 +127,9 @@ def _setting(module: Module, name: str, value: object) -> Code:
         home = public_home(kind) or ""
     if type(value) is tuple:
         return expression(tuple(_setting(module, name, item) for item in value))
-    backend = home.removeprefix("jax.experimental.pallas").strip(".")
-    if home.startswith("jax.experimental.pallas") and backend in ("", *_BACKENDS):
+    _, package, backend = home.partition(".pallas")  # The newest JAX also has jax.pallas.
+    backend = backend.strip(".")
+    if home.startswith("jax.") and package and backend in ("", *_BACKENDS):
         maker = _pallas(module, kind.__name__, backend)
         if isinstance(value, enum.Enum):
             return attribute(maker, value.name)
