@@ -66,11 +66,9 @@ def training_step(cells):
 @contextmanager
 def recording():
     with tempfile.TemporaryDirectory() as folder:
-        watcher = Watcher(folder)
-        recorder = Recorder(watcher, RecordingWriter(Path(folder, "recording"), RecordingHeader()))
-        with watcher.watching(recorder):
+        writer = RecordingWriter(Path(folder, "recording"), RecordingHeader())
+        with Recorder(Watcher(folder), writer, RecordingHeader()).recording():
             yield
-        recorder.end()
 
 
 def seconds(step, watch, clock):

@@ -5,8 +5,6 @@ import re
 import textwrap
 from typing import TextIO
 
-import click
-
 WIDTH = 80
 
 # Control characters but tab and newline, direction overrides, and lone surrogates.
@@ -36,6 +34,8 @@ def paint(text: str, style: str, colour: bool) -> str:
     """``text`` in a style such as ``"bold red"``, or unchanged where ``colour`` is off."""
     if not colour or not text:
         return text
+    import click  # Not above, since a script's process uses this module too.
+
     words = style.split()
     hue = next((word for word in words if word != "bold"), None)
     return click.style(text, fg=hue, bold="bold" in words or None)

@@ -26,7 +26,7 @@ class ColoursJob(Job):
         if name == self.failing:
             raise KeyError(name)
 
-    def prepare(self):
+    def prepare(self, context):
         self.step("prepare")
 
     @contextmanager

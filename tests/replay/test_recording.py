@@ -6,10 +6,10 @@ import tracemalloc
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from numlens._replay.compare import compare
 
 from numlens import NumlensError
 from numlens._catalog.report import FindingReport
-from numlens._replay.compare import compare
 from numlens._replay.diagnosis import diagnose, unwritten_read
 from numlens._replay.recording import (
     RecordedStep,

@@ -9,6 +9,9 @@ from numlens._source import Location
 
 Confidence = Literal["certain", "possible"]
 
+CALLED_FROM = "called from here"
+"""The message of a note on a caller."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Note:
@@ -33,9 +36,9 @@ class Finding:
     last one. In a notebook, ``cell`` counts from 1 and lines count within it. A field that does not
     apply is None.
 
-    Only a run gives the last three fields: how many ``calls`` could vary, their ``impact`` (the
-    largest relative change that another summation order made), and the ``ranks`` of a distributed
-    run that saw it.
+    Only a run gives the last four fields: how many ``calls`` could vary, their ``impact`` (the
+    largest relative change that another summation order made), the ``ranks`` of a distributed run
+    that saw it, and the results that a difference ``reaches``.
     """
 
     path: str
@@ -56,6 +59,7 @@ class Finding:
     calls: int | None = None
     impact: float | None = None
     ranks: tuple[int, ...] | None = None
+    reaches: tuple[str, ...] | None = None
 
     def __str__(self) -> str:
         from numlens._catalog.report import diagnostic_of

@@ -17,7 +17,7 @@ JSON_VERSION = 1
 _SEVERITIES = {"certain": Severity.WARNING, "possible": Severity.POSSIBLE}
 _SARIF_PROPERTIES = (
     *("op", "confidence", "devices", "phase", "deterministic_mode"),
-    *("cell", "calls", "impact", "ranks"),
+    *("cell", "calls", "impact", "ranks", "reaches"),
 )
 # Indenting would leave the encoder that is written in C, and be several times slower.
 _encode = json.JSONEncoder(default=vars, allow_nan=False).encode
@@ -66,7 +66,7 @@ class FindingReport(Report):
 
     def title(self) -> str:
         if self.findings:
-            observed = self.command == "replay"
+            observed = self.command in ("replay", "compare")
             return "The runs differ" if observed else "Results can differ from run to run"
         if self.errors:
             return "The check could not be completed"
@@ -106,11 +106,17 @@ class FindingReport(Report):
 
     def to_json(self) -> str:
         """Every field of every finding, one finding a line."""
-        return (
-            f'{{\n  "version": {JSON_VERSION},\n'
-            f'  "findings": {_array(self.findings)},\n'
-            f'  "errors": {_array(self.errors)}\n}}\n'
-        )
+        members = {
+            "version": str(JSON_VERSION),
+            "findings": _array(self.findings),
+            "errors": _array(self.errors),
+            **{name: _encode(value) for name, value in self.more_json().items()},
+        }
+        return "{\n" + ",\n".join(f'  "{name}": {text}' for name, text in members.items()) + "\n}\n"
+
+    def more_json(self) -> Mapping[str, object]:
+        """The members of the JSON that follow the errors."""
+        return {"remarks": list(self.remarks)} if self.remarks else {}
 
     def table(self) -> tuple[Sequence[str], Iterable[Iterable[object]]]:
         rows = (

@@ -13,6 +13,8 @@ MODES: dict[DeterministicMode | None, str] = {
     "unaffected": "deterministic mode does not help",
     None: "what deterministic mode does is not verified",
 }
+COMPILED_CODE = "ND305"
+COMPILED_WHY = "generated a kernel that adds floating-point values in no fixed order"
 _DEVICES = {"cpu": "the CPU", "cuda": "CUDA", "gpu": "a GPU"}
 _PHASES = {"forward": "the forward pass", "backward": "the backward pass", "both": "both passes"}
 _SUBJECTS = {"__getitem__": "indexing by a tensor", "__setitem__": "assigning through an index"}

@@ -10,7 +10,18 @@ import click
 from numlens import __version__
 from numlens._cli.failures import failures_reported, open_closed_streams
 
-_COMMANDS = ("decompile", "explain", "stabilize", "lint", "rule", "trace", "replay", "measure")
+_COMMANDS = (
+    "decompile",
+    "explain",
+    "stabilize",
+    "lint",
+    "rule",
+    "run",
+    "trace",
+    "replay",
+    "compare",
+    "measure",
+)
 
 
 class _Commands(click.Group):
@@ -48,8 +59,10 @@ def cli() -> None:
       numlens stabilize 'lambda x: jnp.log(1 + jnp.exp(x))' 100.0 --grad
       numlens lint src/
       numlens rule scatter_add
+      numlens run train.py --epochs 1
       numlens trace train.py --epochs 1
       numlens replay train.py --epochs 1
+      numlens compare train.py 'train.py --resume last.pt'
       numlens measure index_add
 
     Exit status: 0 nothing found, 1 findings, 2 could not do all of the job.

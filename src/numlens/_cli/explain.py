@@ -82,7 +82,7 @@ def _explain_script(
 
     script = running.script_of(request.target, request.words, is_module, output, _NOTEBOOK_ADVICE)
     ranks = find_ranks()
-    output = running.output_of_rank(output, script, ranks)
+    output = running.output_of_rank(output, [script], ranks)
     spare_stdout = running.spares_stdout(format, output)
     outcome, interrupted = watch_script(script, ranks, from_step, spare_stdout=spare_stdout)
     status = running.conclude(report_of(request.target, outcome), ranks, format, output)

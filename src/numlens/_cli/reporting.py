@@ -5,6 +5,7 @@ import click
 from numlens._cli.output import CLEAN, FAILED, FOUND, deliver, in_colour, note
 from numlens._cli.output_file import OutputFile
 from numlens._report import FORMATS, Report, render
+from numlens._terminal import one_line, wrap
 
 format_option = click.option(
     "--format",
@@ -19,7 +20,10 @@ format_option = click.option(
 def hand_over(report: Report, format: str, output: OutputFile | None) -> int:
     """Deliver the report, tell its remarks and errors, and give the exit status."""
     try:
-        deliver(render(report, format, colour=in_colour(output)), output)
+        text = render(report, format, colour=in_colour(output))
+        if output is not None and format in ("text", "concise"):  # The file is read without them.
+            text += "".join(f"{wrap(one_line(each), 'note: ', '  ')}\n" for each in report.remarks)
+        deliver(text, output)
     finally:
         tell(report)
     return status(report)
@@ -34,4 +38,4 @@ def tell(report: Report) -> None:
 
 
 def status(report: Report) -> int:
-    return FAILED if report.errors else FOUND if report.count() else CLEAN
+    return FAILED if report.errors else FOUND if report.has_failed() else CLEAN

@@ -1,6 +1,6 @@
 """What the commands that run a script share: naming a script as ``python`` does, and the report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -62,13 +62,14 @@ def refuse_input(file: OutputFile, script: "Script", content: str) -> None:
 
 
 def output_of_rank(
-    output: OutputFile | None, script: "Script", ranks: "Ranks"
+    output: OutputFile | None, scripts: Sequence["Script"], ranks: "Ranks"
 ) -> OutputFile | None:
     """Where this process's report goes: a file of its own, if each rank reports for itself."""
     if output is None or is_stream(path := output.path()) or ranks.output(path) == path:
         return output
     own = OutputFile(ranks.output(path), output.flag)
-    refuse_input(own, script, "a report")
+    for script in scripts:
+        refuse_input(own, script, "a report")
     return own
 
 

@@ -43,7 +43,7 @@ def command(
     from numlens._trace.command import trace_script
 
     script, ranks = running.script_of(name, arguments, is_module, output), find_ranks()
-    output = running.output_of_rank(output, script, ranks)
+    output = running.output_of_rank(output, [script], ranks)
     report, interrupted = trace_script(
         script,
         ranks,

@@ -1,4 +1,4 @@
-"""The process in which the script runs. Its job starts when the script makes the awaited import.
+"""The processes in which the script runs. In each, the job starts at the awaited import.
 
 Waiting for that lets the script set variables such as OMP_NUM_THREADS first.
 """
@@ -12,13 +12,17 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
 from numlens._errors import NumlensError
 from numlens._launch.imports import when_imported
-from numlens._launch.jobs import JOB_FILE, Job, JobContext
+from numlens._launch.jobs import JOB_FILE, Job, JobContext, writing_temporary_files
+from numlens._launch.lineage import Participant, ProcessIdentity, follow
+from numlens._launch.process_log import check_in, log_start
 from numlens._launch.script import Script, without_numlens
+from numlens._launch.starts import ProcessKind
 from numlens._launch.status import RunStatus, StatusField
 
 _PR_SET_PDEATHSIG = 1  # From Linux's prctl.h.
@@ -31,14 +35,45 @@ def main(folder: str) -> None:
     script: Script
     job: Job
     try:
-        script, job = pickle.loads(Path(folder, JOB_FILE).read_bytes())
-        job.prepare()
+        script, job, participants = pickle.loads(Path(folder, JOB_FILE).read_bytes())
+        if job.follows:
+            participants = [*participants, _JobStarter(context.folder, context.home, job.follows)]
+            follow(participants, context.home, context.process)
+        job.prepare(context)
     except Exception as error:  # noqa: BLE001 - numlens's own process reports it
         context.fail(error)
         return
     _schedule(job, context)
     context.status.set(StatusField.STARTED)
     _run(script, job, context)
+
+
+@dataclass(frozen=True)
+class _JobStarter(Participant):
+    """Carries out the run's job in the processes that the script starts."""
+
+    folder: Path
+    home: str
+    kinds: frozenset[ProcessKind]
+
+    def announce(self, child: ProcessIdentity) -> None:
+        if child.kind in (ProcessKind.PYTHON, ProcessKind.PROGRAM):
+            with suppress(OSError):  # The child can still check in.
+                log_start(self.folder, child)
+
+    def enter(self, process: ProcessIdentity) -> None:
+        if process.kind not in self.kinds or not self.folder.exists():  # The run may be over.
+            return
+        context = JobContext(self.folder, self.home, RunStatus(self.folder), process)
+        try:
+            with writing_temporary_files():
+                context = replace(context, folder=check_in(self.folder, process))
+            _, job, _ = pickle.loads((self.folder / JOB_FILE).read_bytes())
+            job.prepare(context)
+        except Exception as error:  # noqa: BLE001 - numlens's own process reports it
+            context.give_up(error)
+        else:
+            _schedule(job, context)
 
 
 def _schedule(job: Job, context: JobContext) -> None:

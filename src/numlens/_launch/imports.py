@@ -49,7 +49,7 @@ class _ImportHook(MetaPathFinder):
         execute = loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
-            del vars(loader)["exec_module"]
+            vars(loader).pop("exec_module", None)  # Another hook may have done so.
             execute(module)
             self.remove()
             self._then()

@@ -10,10 +10,12 @@ from typing import ClassVar
 
 from numlens._error_messages import error_message
 from numlens._errors import NumlensError
+from numlens._launch.lineage import ProcessIdentity
+from numlens._launch.starts import ProcessKind
 from numlens._launch.status import RunStatus, StatusField
 
 JOB_FILE = "job"
-"""In a run's folder: the script and the job, pickled."""
+"""In a run's folder: the script, the job and any other participants, pickled."""
 
 _GAVE_UP = "warning: numlens stopped watching. It says why when the script has ended."
 _exit_at_once = os._exit  # As it is before the script's process wraps it.
@@ -28,6 +30,7 @@ class JobContext:
     home: str
     """The working folder in which the script started."""
     status: RunStatus
+    process: ProcessIdentity = ProcessIdentity()
 
     def fail(self, error: Exception) -> None:
         """Report an error of numlens's own, for which the run counts as failed."""
@@ -60,8 +63,10 @@ class Job:
 
     A traceback of the script leaves out their frames where numlens called them.
     """
+    follows: ClassVar[frozenset[ProcessKind]] = frozenset()
+    """The kinds of the script's other processes in which a copy of the job is carried out too."""
 
-    def prepare(self) -> None:
+    def prepare(self, context: JobContext) -> None:
         """Called before the script starts."""
 
     def watching(self, context: JobContext) -> AbstractContextManager[None]:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import NoReturn
 
 from numlens._errors import NumlensError
 from numlens._launch.jobs import JOB_FILE, Job, writing_temporary_files
+from numlens._launch.lineage import Participant
 from numlens._launch.process import GRACE, POLL, ScriptProcess
 from numlens._launch.ranks import Ranks
 from numlens._launch.script import Script
@@ -40,6 +41,8 @@ class FinishedRun:
     own_error: Failure | None = None
     """Why numlens could not do the job. What the job wrote may then be incomplete."""
     interrupted: bool = False
+    bounded: bool = False
+    """Whether the job ended the run, having seen enough."""
 
     @property
     def errors(self) -> list[Failure]:
@@ -63,14 +66,24 @@ class Launcher:
         self._stdin = RepeatableStdin(folder / "stdin") if reruns else None
         self._runs = 0
 
-    def run(self, job: Job, environment: Mapping[str, str] = {}) -> FinishedRun:
-        """Run the script with ``job``, adding ``environment`` to numlens's own."""
+    def run(
+        self,
+        job: Job,
+        environment: Mapping[str, str] = {},
+        participants: Sequence[Participant] = (),
+    ) -> FinishedRun:
+        """Run the script with ``job``, adding ``environment`` to numlens's own.
+
+        The ``participants`` enter each process before a job that follows processes does.
+        """
+        for participant in participants:
+            environment = {**participant.variables(), **environment}
         self._runs += 1
         folder = self._folder / str(self._runs)
         if self._runs > 1:
             environment = {**environment, **self._ranks.rerun_environment()}
         try:
-            run = self._run(job, folder, environment)
+            run = self._run(pickle.dumps((self.script, job, participants)), folder, environment)
         except NumlensError as error:
             run = FinishedRun(folder, own_error=self._own_failure(str(error)))
         if run.errors and not run.interrupted:
@@ -82,12 +95,12 @@ class Launcher:
         """Have the latest run end on the other ranks, which may be waiting for this one."""
         self._ranks.flag(f"failed/{self._runs}")
 
-    def _run(self, job: Job, folder: Path, environment: Mapping[str, str]) -> FinishedRun:
+    def _run(self, job: bytes, folder: Path, environment: Mapping[str, str]) -> FinishedRun:
         with ExitStack() as stack:
             stdout, stderr = _STDERR if self._spare_stdout else None, None
             with writing_temporary_files():
                 folder.mkdir()
-                (folder / JOB_FILE).write_bytes(pickle.dumps((self.script, job)))
+                (folder / JOB_FILE).write_bytes(job)
                 status = stack.enter_context(closing(RunStatus.create(folder)))
                 if self._runs > 1:
                     stdout = subprocess.DEVNULL
@@ -108,12 +121,14 @@ class Launcher:
             except KeyboardInterrupt:
                 process.interrupt()
                 interrupted, reason = True, "the run was interrupted."
+            bounded = bool(status.get(StatusField.BOUND_REACHED))
             own_reason = status.get(StatusField.OWN_ERROR) or (self._stdin and self._stdin.error)
         return FinishedRun(
             folder,
             Failure(path=self.script.name, message=reason) if reason else None,
             self._own_failure(own_reason) if own_reason else None,
             interrupted,
+            bounded,
         )
 
     def _own_failure(self, reason: str) -> Failure:
@@ -124,11 +139,14 @@ class Launcher:
         """Wait until the script or another rank ends the run. Gives the reason if it failed."""
         ranks, done, failed = self._ranks, f"done/{self._runs}", f"failed/{self._runs}"
         flagged, deadline = False, None
-        while (code := process.wait(POLL if ranks.merging else None)) is None:
+        while (code := process.wait(POLL)) is None:
             # A rank that stopped at its own bound would break the others' collectives.
             if not flagged and status.get(StatusField.BOUND_REACHED):
                 flagged = True
                 ranks.flag(done)
+            if flagged and not ranks.merging:  # The script's other processes may be about as far.
+                process.wait(GRACE)
+                return None
             if flagged and ranks.flagged(done) == ranks.size:
                 return None
             if deadline is None and ranks.flagged(failed):

@@ -96,8 +96,13 @@ class ScriptProcess:
         return True
 
 
-def _command(folder: Path) -> list[str]:
+def python_and_flags() -> list[str]:
+    """The start of a command line for a Python like this one."""
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     if getattr(sys.__stdout__, "write_through", False):  # -u, which is not among those flags.
         flags.append("-u")
-    return [sys.executable, *flags, "-c", _BOOTSTRAP, str(Path(NUMLENS_FOLDER).parent), str(folder)]
+    return [sys.executable, *flags]
+
+
+def _command(folder: Path) -> list[str]:
+    return [*python_and_flags(), "-c", _BOOTSTRAP, str(Path(NUMLENS_FOLDER).parent), str(folder)]

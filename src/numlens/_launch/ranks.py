@@ -1,22 +1,16 @@
 """This process's place in a distributed run, and its exchanges with numlens on the other ranks."""
 
 import json
-import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from numlens._errors import NumlensError
 from numlens._launch.outcome import RunOutcome, merge
 from numlens._launch.process import POLL
-
-# The variables for rank and size: torchrun, Open MPI, MPICH and Intel MPI, srun.
-_LAUNCHERS = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
+from numlens._launch.rank_variables import UNKNOWN_SIZE, rank_and_size
+from numlens._phrases import counted
 
 INTERRUPTED_TIMEOUT = 15.0
 """Seconds to wait for the other ranks after an interrupt, which may have ended some."""
@@ -42,7 +36,7 @@ class Ranks:
     """With a ``store``, rank 0 reports for all. Without one, each rank reports for itself."""
 
     def __init__(self, store: RankStore | None = None) -> None:
-        self.rank, self.size = _place()
+        self.rank, self.size = rank_and_size()
         self._store = store
         self._exchanges = 0
 
@@ -58,7 +52,22 @@ class Ranks:
 
     def own(self, path: Path) -> Path:
         """This rank's file: ``run.rank1.rec`` for ``run.rec``."""
-        return ranked(path, self.rank) if self.size > 1 else path
+        return path if self.size == 1 else ranked(path, self.rank)
+
+    def saved_file(self, path: Path, place: Callable[[Path], tuple[int, int]]) -> Path:
+        """This rank's file of a saved run. ``place`` reads a file's rank and number of ranks."""
+        own = self.own(path)
+        # A run of another number of ranks has other file names. Look for it, to say so.
+        found = next((p for p in (own, ranked(path, 0), path) if p.exists()), own)
+        size = place(found)[1]
+        if size != self.size and (1 in (size, self.size) or UNKNOWN_SIZE not in (size, self.size)):
+            raise NumlensError(
+                f"cannot compare with {path}: it was recorded on {_ranks(size)}, and this run has "
+                f"{_ranks(self.size)}. Start both in the same way."
+            )
+        if (rank := place(own)[0]) != self.rank:
+            raise NumlensError(f"cannot compare with {own}: it is rank {rank}'s.")
+        return own
 
     def output(self, path: Path) -> Path:
         """Where this process's report goes."""
@@ -66,7 +75,7 @@ class Ranks:
 
     def require_reruns(self, option: str, advice: str) -> None:
         """Refuse an option that runs the script again, if the ranks cannot do that together."""
-        if self.size > 1 and not self.merging:
+        if self.size != 1 and not self.merging:
             raise NumlensError(
                 f"{option} runs the script more than once, which across ranks needs torchrun. "
                 + advice
@@ -143,15 +152,10 @@ class Ranks:
                 time.sleep(POLL)
 
 
+def _ranks(size: int) -> str:
+    return "several ranks" if size == UNKNOWN_SIZE else counted(size, "rank")
+
+
 def ranked(path: Path, rank: int) -> Path:
     """``run.rank1.rec`` for ``run.rec`` and rank 1."""
     return path.with_name(f"{path.stem}.rank{rank}{path.suffix}")
-
-
-def _place() -> tuple[int, int]:
-    """This process's rank, and the number of ranks."""
-    for names in _LAUNCHERS:
-        rank, size = (os.environ.get(name, "") for name in names)
-        if rank.isdecimal() and size.isdecimal() and int(rank) < int(size):
-            return int(rank), int(size)
-    return 0, 1

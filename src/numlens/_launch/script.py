@@ -41,6 +41,10 @@ class Script:
         if self.name.endswith(".ipynb"):
             raise NumlensError(f"cannot run {self.name}: it is a notebook. {notebook_advice}")
 
+    def words(self) -> list[str]:
+        """What follows ``python`` on a command line that runs it."""
+        return [*(["-m"] if self.is_module else []), self.name, *self.arguments]
+
     def named_files(self) -> list[str]:
         """The words of the command line that may name a file: also the ``x`` of ``--data=x``."""
         values = (word.partition("=")[2] for word in self.arguments)

@@ -15,11 +15,11 @@ from numlens._lint.semantic.context import Modes
 from numlens._lint.semantic.model import Model
 from numlens._lint.semantic.project import Project
 from numlens._lint.summary.terms import Span
-from numlens._lint.suppressions import is_silenced
 from numlens._lint.workers import FileSummary, deep_recursion
 from numlens._phrases import counted
 from numlens._report import Failure
 from numlens._source.location import format_place
+from numlens._source.suppressions import is_silenced
 
 _RECURSION_LIMIT = 12_000  # Enough for the deepest term that a summary can hold.
 

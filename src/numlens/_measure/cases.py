@@ -187,6 +187,7 @@ CASES: dict[str, Case] = {
     "bmm_sparse": lambda d: partial(
         torch.bmm, d.noise(4, 64, 1024).relu().to_sparse(), d.noise(4, 1024, 32)
     ),
+    "lstsq": lambda d: partial(torch.linalg.lstsq, d.noise(64, 32), d.noise(64, 4)),
     # Reductions
     "cumsum": lambda d: partial(torch.cumsum, d.x(_MANY), 0),
     "cumprod_logcumsumexp": lambda d: partial(torch.logcumsumexp, d.x(_MANY // 16), 0),

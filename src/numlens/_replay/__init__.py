@@ -1,4 +1,4 @@
-"""``replay``: recording runs, and finding and explaining their first difference.
+"""``replay``: recording runs, and finding and explaining their differences.
 
 Importing this package does not import PyTorch, since a script may set the environment first.
 """

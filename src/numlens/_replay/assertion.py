@@ -4,28 +4,31 @@ import inspect
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields, is_dataclass, replace
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from numlens._catalog.finding import Finding
 from numlens._catalog.report import diagnostic_of
 from numlens._errors import NumlensError
 from numlens._extras import require
+from numlens._launch.ignoring import IgnoreComments
 from numlens._launch.jobs import writing_temporary_files
-from numlens._replay.compare import compare
-from numlens._replay.diagnosis import diagnose, unwritten_read
-from numlens._replay.recording import Recording, RecordingHeader, RecordingWriter
+from numlens._phrases import few
+from numlens._replay.recording import Recording, RecordingWriter
+from numlens._replay.records import RecordingHeader
+from numlens._replay.verdict import RunJudge, unwritten_reads
 from numlens._source import Workspace
 
 _STATE = " Each call must also start from the same state: no weights or cache left by the last."
+_NESTING = 3  # Levels of a result's containers in which work that has not run is looked for.
 
 
 def assert_reproducible(fn: Callable[[], object], /, *, runs: int = 2) -> None:
     """Call ``fn`` several times, and raise ``AssertionError`` at the first line that differs.
 
-    Each PyTorch operation's results are compared, and then what ``fn`` returns. Nothing is reset
-    between the calls, so ``fn`` seeds its generators and builds whatever it changes.
+    Each PyTorch operation's results are compared, and then what ``fn`` saves and returns. Nothing
+    is reset between the calls, so ``fn`` seeds its generators and builds whatever it changes.
     """
     __tracebackhide__ = True  # pytest then shows the test's own line.
     require("torch", "numlens.assert_reproducible")
@@ -50,53 +53,46 @@ def assert_reproducible(fn: Callable[[], object], /, *, runs: int = 2) -> None:
 
 def _record(fn: Callable[[], object], path: Path, label: str) -> tuple[Recording, int]:
     """Call ``fn``, and give its recording and a digest of what it returned."""
+    from numlens._replay.contents import ContentDigester
     from numlens._replay.recorder import Recorder
     from numlens._torch.watcher import Watcher
 
-    watcher = Watcher(os.getcwd(), sys._getframe())
-    recorder = Recorder(watcher, RecordingWriter(path, RecordingHeader()))
-    with watcher.watching(recorder):
+    watcher, header = Watcher(os.getcwd(), sys._getframe()), RecordingHeader()
+    with Recorder(watcher, RecordingWriter(path, header), header).recording():
         returned = fn()
-    recorder.end()
-    return Recording(path, label), _digest(returned, 0, frozenset())
+    if (waiting := next(_not_yet_run(returned, _NESTING), None)) is not None:
+        if inspect.iscoroutine(waiting):
+            waiting.close()
+        is_async = isinstance(waiting, (Awaitable, AsyncIterator))
+        raise NumlensError(
+            f"{_described(fn)} returns a {type(waiting).__name__}, whose work has not run. Run it "
+            f"inside the function, as in lambda: {'asyncio.run' if is_async else 'list'}(fn())."
+        )
+    if started := watcher.unobserved.own_processes():
+        raise NumlensError(
+            f"cannot see the processes started at {few(site.line_name for site in started)}. "
+            "`numlens replay` follows them."
+        )
+    return Recording(path, label), ContentDigester().of(returned)
+
+
+def _not_yet_run(value: object, depth: int) -> Iterator[object]:
+    """The generators, coroutines and other lazy objects in a result."""
+    if isinstance(value, (Iterator, AsyncIterator, Awaitable)):
+        yield value
+    elif depth and isinstance(value, (Mapping, list, tuple)):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _not_yet_run(part, depth - 1)
 
 
 def _difference(first: Recording, later: Recording) -> Finding | None:
-    if (diagnosis := diagnose(compare(first, later), first, later)) is None:
-        return unwritten_read(later)
-    finding, cause = diagnosis
-    return replace(finding, help=finding.help + _STATE) if cause.may_be_left_state else finding
-
-
-def _digest(value: object, seed: int, within: frozenset[int]) -> int:
-    """A digest of the numbers and text in a result. Other objects are left out.
-
-    ``within`` holds the ids of the containers around ``value``, which may refer to themselves.
-    """
-    import numpy
-    import torch
-
-    from numlens._torch import digests
-    from numlens._torch.operators import dispatches_itself
-
-    if isinstance(value, torch.Tensor):
-        return seed if dispatches_itself(type(value)) else digests.of_tensor(value.detach(), seed)
-    if isinstance(value, (numpy.ndarray, numpy.generic)):
-        return _digest(value.tolist(), seed, within)
-    if isinstance(value, (bool, int, float, complex, str, bytes)):
-        return digests.of_text(repr(value), seed)
-    if id(value) not in within:
-        for part in _parts(value):
-            seed = _digest(part, seed, within | {id(value)})
-    return seed
-
-
-def _parts(value: object) -> Iterable[object]:
-    if isinstance(value, Mapping):
-        return list(value.items())
-    if is_dataclass(value) and not isinstance(value, type):
-        return [getattr(value, field.name, None) for field in fields(value)]
-    return value if isinstance(value, (list, tuple)) else ()
+    comments = IgnoreComments()
+    found = [
+        replace(finding, help=finding.help + _STATE) if cause.may_be_left_state else finding
+        for finding, cause in RunJudge([first], [later], comments=comments).judge().diagnoses
+    ]
+    found.sort(key=lambda finding: finding.confidence != "certain")
+    return next((x for x in (*found, *unwritten_reads([later])) if not comments.ignores(x)), None)
 
 
 def _message(finding: Finding, number: int) -> str:

@@ -1,10 +1,13 @@
 """Who wrote each block of memory: a recorded operation, something else, or nobody yet."""
 
+import itertools
 import weakref
+from contextlib import suppress
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from numlens._torch.operators import is_plain
 
@@ -31,30 +34,71 @@ RECORDED = Provenance(foreign=False)
 UNKNOWN = Provenance(foreign=True)
 
 
+class MemoryBlock:
+    """What is known of one storage, for as long as that lives."""
+
+    __slots__ = ("_freed", "content", "number", "provenance")
+
+    def __init__(self, number: int, freed: list[int]) -> None:
+        self.number = number
+        self.provenance: Provenance | None = None
+        self.content = 0
+        """Stands for its contents. It comes from the digests of the results that were put there."""
+        self._freed = freed
+
+    def __del__(self) -> None:
+        self._freed.append(self.number)
+
+
 class MemoryTracker:
-    """Keeps the provenance of each tensor's storage for as long as that lives."""
+    """Keeps a block for each tensor's storage."""
 
     def __init__(self) -> None:
-        self._provenances: weakref.WeakKeyDictionary[torch.UntypedStorage, Provenance] = (
+        self._blocks: weakref.WeakKeyDictionary[torch.UntypedStorage, MemoryBlock] = (
             weakref.WeakKeyDictionary()
         )
+        self._without_storage = WeakIdKeyDictionary()
+        self._numbers = itertools.count()
+        self._freed: list[int] = []
+
+    def block(self, tensor: Tensor) -> MemoryBlock:
+        if is_plain(tensor):
+            storage = tensor.untyped_storage()
+            if (block := self._blocks.get(storage)) is None:
+                block = self._blocks[storage] = MemoryBlock(next(self._numbers), self._freed)
+        elif (block := self._without_storage.get(tensor)) is None:
+            block = self._without_storage[tensor] = MemoryBlock(next(self._numbers), self._freed)
+        return block
+
+    def known_block(self, tensor: Tensor) -> MemoryBlock | None:
+        """For a tensor that has not passed the dispatcher, and may be of any kind."""
+        with suppress(RuntimeError):
+            if is_plain(tensor):
+                return self._blocks.get(tensor.untyped_storage())
+        return None
+
+    def take_freed(self) -> list[int]:
+        """The numbers of the blocks that have gone since the last call."""
+        freed = self._freed[:]
+        del self._freed[: len(freed)]
+        return freed
 
     def provenance(self, tensor: Tensor) -> Provenance:
         if not is_plain(tensor):
             return RECORDED if tensor.is_meta else UNKNOWN
         storage = tensor.untyped_storage()
-        provenance = self._provenances.get(storage, UNKNOWN)
+        block = self._blocks.get(storage)
+        provenance = (block and block.provenance) or UNKNOWN
         # Memory that NumPy can reach is not resizable.
         return provenance if provenance.foreign or storage.resizable() else UNKNOWN
 
     def set(self, tensor: Tensor, provenance: Provenance) -> None:
-        if is_plain(tensor):
-            self._provenances[tensor.untyped_storage()] = provenance
+        self.block(tensor).provenance = provenance
 
     def made(self, tensor: Tensor, provenance: Provenance) -> None:
         """Note an operator's result, unless it shares memory that is already known."""
-        if is_plain(tensor):
-            self._provenances.setdefault(tensor.untyped_storage(), provenance)
+        block = self.block(tensor)
+        block.provenance = block.provenance or provenance
 
     def fill(self, tensor: Tensor, step: int, kept_bytes: int = 0) -> None:
         """Fill a tensor's memory, but for its first ``kept_bytes``."""
@@ -81,14 +125,21 @@ class MemoryTracker:
 
     def overwritten(self, tensor: Tensor) -> None:
         """Note that each element of a tensor has been written."""
-        whole = tensor.numel() * tensor.element_size() == size_of(tensor)
-        if whole and 0 not in tensor.stride() and self.provenance(tensor).unwritten:
+        if is_whole(tensor) and self.provenance(tensor).unwritten:
             self.set(tensor, RECORDED)
 
 
 def size_of(tensor: Tensor) -> int:
     """The bytes of the block of memory that a tensor is a view of."""
     return int(tensor.untyped_storage().nbytes()) if is_plain(tensor) else 0
+
+
+def is_whole(tensor: Tensor) -> bool:
+    """Whether a tensor has all the elements of its block."""
+    if not is_plain(tensor):
+        return True
+    fills = tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes()
+    return fills and 0 not in tensor.stride()
 
 
 def _filled_by_torch() -> bool:

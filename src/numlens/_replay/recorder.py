@@ -1,49 +1,79 @@
 """The observer behind ``replay``: it writes a digest of each operation's results."""
 
-import platform
 import threading
-import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from numlens._catalog.wording import COMPILED_CODE
+from numlens._launch.starts import ProcessKind
+from numlens._replay.draws import note_unordered_loader
+from numlens._replay.flow import FlowOfCall
 from numlens._replay.memory import RECORDED, MemoryTracker, Provenance, size_of
 from numlens._replay.memory_effects import MemoryEffects, OperatorKind, effects_of
-from numlens._replay.recording import Ending, RecordedStep, RecordingEnd, RecordingWriter, Role
-from numlens._torch import digests
+from numlens._replay.recording import RecordingWriter
+from numlens._replay.records import (
+    Ending,
+    EventFlow,
+    RecordedStep,
+    RecordingEnd,
+    RecordingHeader,
+    Role,
+    source_digest,
+)
+from numlens._replay.results import ResultRecorder
+from numlens._torch import compiled, digests
 from numlens._torch.catalog_match import CatalogMatcher
+from numlens._torch.compiled import CompiledRegion
+from numlens._torch.generator_states import GeneratorState, global_state, state_of
 from numlens._torch.internals import InternalCaller
-from numlens._torch.operators import CallOrigin, DispatchedCall, Operator, is_plain, tensors
+from numlens._torch.loaders import Loader, is_unordered, noticing_loaders
+from numlens._torch.operators import (
+    ALSO_WRITTEN,
+    CallOrigin,
+    DispatchedCall,
+    Operator,
+    is_plain,
+    tensors,
+)
+from numlens._torch.setup import describe_setup
 from numlens._torch.watcher import Watcher
 
 _LARGE_TABLE = 1 << 20  # Elements. Of a larger input, only the part that is picked is digested.
 _HUGE_ARRAY = 1 << 26  # Bytes. A larger array may be a data set on disk, of which little is read.
 _NO_DIGEST = 1  # The same in every run, for values that do not matter or cannot be read.
+_NO_DRAW = GeneratorState(0, 0)
 
 
 class Recorder:
-    """Records this thread's calls. After ``max_ops`` of them it ends, and calls ``at_bound``."""
+    """Records this thread's calls. At the header's bound it ends, and calls ``at_bound``."""
 
     def __init__(
         self,
         watcher: Watcher,
         writer: RecordingWriter,
-        max_ops: int | None = None,
+        header: RecordingHeader,
         at_bound: Callable[[], None] = lambda: None,
     ) -> None:
         self._watcher = watcher
         self._writer = writer
-        self._left = max_ops
+        self._header = header
+        self._left = header.max_ops
         self._at_bound = at_bound
-        self._ended = False
         self._thread = threading.get_ident()
         self._memory = MemoryTracker()
+        # Which of a pool's workers holds which weights in the end is chance.
+        with_weights = header.kind is not ProcessKind.POOL
+        self._result_recorder = ResultRecorder(watcher, writer, self._memory, with_weights)
+        self._regions: dict[tuple[CompiledRegion, Role], int] = {}
+        self._devices: set[torch.device] = set()
         self._matcher = CatalogMatcher(watcher.locator)
         self._effects: dict[Operator, MemoryEffects] = {}
         self._steps: dict[tuple[Operator, CallOrigin, bool, Role], int] = {}
         self._roles: dict[int, Role] = {}
-        self._lock = threading.Lock()
         self._read_unwritten = False
         self._saw_threads = False
         self._handlers = {
@@ -59,22 +89,40 @@ class Recorder:
     def __call__(self, call: DispatchedCall) -> object:
         if (effects := self._effects.get(call.operator)) is None:
             effects = self._effects[call.operator] = effects_of(call.operator)
-        if self._ended or effects.kind is OperatorKind.IGNORED:
+        if self._writer.has_ended or effects.kind is OperatorKind.IGNORED:
             return call.run()
         if threading.get_ident() != self._thread and effects.kind is not OperatorKind.ALLOCATES:
             return self._in_other_thread(call, effects)
+        if self._result_recorder.gone:
+            self._result_recorder.write_gone()
         return self._handlers[effects.kind](call, effects)
 
-    def end(self, how: Ending = "finished") -> None:
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Record the block, and finish the recording unless the block raises."""
+        self._writer.start()
+        with ExitStack() as stack:
+            stack.enter_context(self._watcher.watching(self))
+            stack.enter_context(self._result_recorder.recording())
+            stack.enter_context(noticing_loaders(self._notice_loader))
+            if self._header.regions:
+                stack.enter_context(compiled.watching_regions(self._watcher, self._run_region))
+            yield
+        self._end("finished")
+
+    def _end(self, how: Ending) -> None:
         """Finish the recording. Later calls only run."""
-        if self._ended:
+        if self._writer.has_ended:
             return
-        self._ended = True
-        remarks = self._watcher.unobserved.sentences()
+        remarks = self._result_recorder.end() + self._watcher.unobserved.sentences()
         if self._saw_threads:
             remarks.append("operations in other threads count only when this one reads their work.")
-        with self._lock:
-            self._writer.end(RecordingEnd(how, _setup(), remarks))
+        devices = ", ".join(sorted({device.type for device in self._devices})) or "cpu"
+        self._writer.end(RecordingEnd(how, describe_setup() | {"device": devices}, remarks))
+
+    def _notice_loader(self, loader: Loader) -> None:
+        if is_unordered(loader):
+            note_unordered_loader()
 
     def _allocate(self, call: DispatchedCall, effects: MemoryEffects) -> object:
         result = call.run()
@@ -104,27 +152,31 @@ class Recorder:
             return result
         if result.untyped_storage().resizable():
             self._memory.set(result, RECORDED)
-            self._event(self._step(call, "literal"), digests.of_tensor(result))
+            digest = digests.of_tensor(result)
+            flow = FlowOfCall(self._memory).finished([result], digest)
+            self._event(self._step(call, "literal"), (digest, 0, 0), flow)
         elif self._memory.provenance(result).step < 0:
             small = result.numel() * result.element_size() <= _HUGE_ARRAY
             step, digest = self._step(call, "wraps"), digests.of_tensor(result) if small else 0
             self._memory.set(result, Provenance(foreign=True, step=step, digest=digest))
-            self._event(step, digest)
+            self._event(step, (digest, 0, 0), FlowOfCall(self._memory).finished([result], 0))
         return result
 
     def _view(self, call: DispatchedCall, effects: MemoryEffects) -> object:
         result = call.run()
         if call.origin().stack.internal_caller is not InternalCaller.RECEIVING:
             arguments = digests.of_arguments([*call.args, *call.kwargs.values()])
-            self._event(self._step(call, "computes"), arguments, arguments)
+            flow = FlowOfCall(self._memory, tensors(call.args[:1])).passed_on()
+            self._event(self._step(call, "computes"), (arguments, arguments, 0), flow)
         return result
 
     def _communicate(self, call: DispatchedCall, effects: MemoryEffects) -> object:
         result = call.run()
         step = self._step(call, "peer")
-        for tensor in tensors([*call.args, result]):
+        shared = list(tensors([*call.args, result]))
+        for tensor in shared:
             self._memory.set(tensor, Provenance(foreign=True, step=step))
-        self._event(step, 0)
+        self._event(step, (0, 0, 0), FlowOfCall(self._memory, shared).passed_on())
         return result
 
     def _in_other_thread(self, call: DispatchedCall, effects: MemoryEffects) -> object:
@@ -143,20 +195,87 @@ class Recorder:
         if internal_caller is InternalCaller.RECEIVING or (in_loader and not effects.random):
             return call.run()
         inputs, unwritten = self._inputs(call, effects)
-        generator = _generator(call) if effects.random else None
-        before = digests.of_tensor(generator.get_state()) if generator else 0
+        overwritten = effects.unread.intersection(call.operator.written)
+        flow = FlowOfCall(
+            self._memory, (t for name, t in _arguments(call) if name not in overwritten)
+        )
+        before = _generator_state(call) if effects.random else None
         result = call.run()
-        drew = generator is not None and digests.of_tensor(generator.get_state()) != before
-        digest = self._results(call, effects, result, unwritten)
+        drawn = before if before and _generator_state(call) != before else _NO_DRAW
+        digest, written = self._results(call, effects, result, unwritten)
         if inputs:
             inputs = [[own or digest, *source] for own, *source in inputs]
         role: Role = "computes"
-        if drew:
+        if drawn is not _NO_DRAW:
             own = call.get("generator") is not None
             role = "loader-seed" if in_loader else "draws-own" if own else "draws"
+        side_effects = 0
+        if (names := ALSO_WRITTEN.get(call.operator.name)) and call["training"]:
+            changed = list(tensors([call[name] for name in names]))
+            side_effects, written = self._digest(call, changed), written + changed
         arguments = digests.of_arguments([*call.args, *call.kwargs.values()])
-        self._event(self._step(call, role), digest, arguments, before if drew else 0, inputs)
+        self._event(
+            self._step(call, role),
+            (digest, arguments, drawn.digest),
+            flow.finished(written, digest, side_effects, drawn.seed),
+            inputs,
+        )
         return result
+
+    def _run_region(
+        self, region: CompiledRegion, arguments: list[object], run: Callable[[], object]
+    ) -> object:
+        """Record a compiled region as one operation. Running it empties ``arguments``."""
+        if self._writer.has_ended or threading.get_ident() != self._thread:
+            return run()
+        with self._watcher.suspended():
+            finish = None
+            with self._watcher.guarded():
+                finish = self._begin_region(region, arguments)
+            result = run()
+            if finish is not None:
+                with self._watcher.guarded():
+                    finish(result)
+            return result
+
+    def _begin_region(
+        self, region: CompiledRegion, arguments: list[object]
+    ) -> Callable[[object], None]:
+        """Note a region's inputs, and give the function that then takes its result."""
+        read = list(tensors(arguments))
+        foreign = [(each, self._memory.provenance(each)) for each in read]
+        inputs = [
+            [digests.of_tensor(each), source.step, source.digest, self._memory.block(each).number]
+            for each, source in foreign
+            if source.foreign
+        ]
+        flow, numbers = FlowOfCall(self._memory, read), digests.of_arguments(arguments)
+        changed = list(tensors([arguments[place] for place in region.changed_inputs]))
+        state = partial(global_state, read[0].device if read else None)
+        before = state()
+
+        def finish(result: object) -> None:
+            written = [*tensors([result]), *changed]
+            for tensor in written:
+                self._memory.made(tensor, RECORDED)
+            drawn = before if before and state() != before else _NO_DRAW
+            digest = digests.of_values(written)
+            step = self._region_step(region, "computes" if drawn is _NO_DRAW else "draws")
+            finished = flow.finished(written, digest, seed=drawn.seed)
+            self._event(step, (digest, numbers, drawn.digest), finished, inputs)
+
+        return finish
+
+    def _region_step(self, region: CompiledRegion, role: Role) -> int:
+        if (number := self._regions.get((region, role))) is None:
+            digest = source_digest(self._watcher.locator.text(region.site))
+            race = COMPILED_CODE if region.adds_atomically else ""
+            name, callers = compiled.SUBJECT, region.origin.stack.callers
+            step = RecordedStep(
+                name, name, role, region.backward, region.site, callers, digest, race
+            )
+            number = self._regions[region, role] = self._writer.define(step)
+        return number
 
     def _inputs(
         self, call: DispatchedCall, effects: MemoryEffects
@@ -172,7 +291,8 @@ class Recorder:
             if provenance.foreign and name not in effects.unread:
                 large = effects.picks and tensor is call.args[0] and tensor.numel() > _LARGE_TABLE
                 digest = 0 if large else self._digest(call, [tensor])
-                inputs.append([digest, provenance.step, provenance.digest])
+                block = self._memory.block(tensor).number
+                inputs.append([digest, provenance.step, provenance.digest, block])
             elif provenance.foreign and name in call.operator.written and provenance.step >= 0:
                 inputs.append([_NO_DIGEST, provenance.step, 0])  # It is overwritten.
             elif provenance.unwritten and name not in effects.unread:
@@ -193,26 +313,32 @@ class Recorder:
         effects: MemoryEffects,
         result: object,
         unwritten: Provenance | None,
-    ) -> int:
-        """Note the memory that a call has written, and give its digest."""
+    ) -> tuple[int, list[Tensor]]:
+        """Note the memory that a call has written. Gives its digest, and its tensors."""
         if not call.operator.written:
-            for tensor in tensors([result]):
+            made = list(tensors([result]))
+            for tensor in made:
                 self._memory.made(tensor, unwritten or RECORDED)
             if effects.scratch and isinstance(result, tuple):
-                return self._digest(call, result[:1])
-            return self._digest(call, [result])
+                return self._digest(call, result[:1]), made
+            return self._digest(call, [result]), made
         for name in effects.unread.intersection(call.operator.written):
             for tensor in tensors([call[name]]):
                 if unwritten is None:
                     self._memory.overwritten(tensor)
+        written = list(tensors([call[name] for name in call.operator.written]))
         if effects.patches and self._patches_array(call):
-            return self._digest(call, call.args[1:])
-        written = [call[name] for name in call.operator.written]
-        known = {id(tensor) for tensor in tensors(written)}
+            return self._digest(call, call.args[1:]), written
+        for tensor in written:
+            if tensor.requires_grad and tensor.is_leaf and tensor.grad is not None:
+                self._result_recorder.saw_update(tensor)
+        known = {id(tensor) for tensor in written}
         fresh = [tensor for tensor in tensors([result]) if id(tensor) not in known]
         for tensor in fresh:
             self._memory.made(tensor, RECORDED)
-        return self._digest(call, [written, fresh[:1] if effects.scratch else fresh])
+        return self._digest(
+            call, [written, fresh[:1] if effects.scratch else fresh]
+        ), written + fresh
 
     def _patches_array(self, call: DispatchedCall) -> bool:
         """Whether it writes into part of a NumPy array, the rest of which may be unwritten."""
@@ -231,13 +357,12 @@ class Recorder:
         origin = call.origin()
         key = (call.operator, origin, call.backward, role)
         if (number := self._steps.get(key)) is None:
-            step = self._describe(call, origin, role)
-            with self._lock:
-                number = self._steps[key] = self._writer.define(step)
+            number = self._steps[key] = self._writer.define(self._describe(call, origin, role))
             self._roles[number] = role
         return number
 
     def _describe(self, call: DispatchedCall, origin: CallOrigin, role: Role) -> RecordedStep:
+        self._devices.update(tensor.device for tensor in tensors(call.args))
         devices = {tensor.device.type for tensor in tensors(call.args)}
         matches = self._matcher.of(call)
         race = next((m for m in matches if devices & {*m.active.entry.devices}), None)
@@ -249,24 +374,23 @@ class Recorder:
             backward=call.backward,
             site=origin.stack.site,
             callers=origin.stack.callers,
-            source_digest=zlib.crc32(text.encode("utf-8", "replace")),
+            source_digest=source_digest(text),
             race=race.active.entry.id if race else "",
         )
 
     def _event(
         self,
         step: int,
-        result: int,
-        arguments: int = 0,
-        generator: int = 0,
+        digests: tuple[int, int, int],
+        flow: EventFlow,
         inputs: list[list[int]] | None = None,
     ) -> None:
-        with self._lock:
-            self._writer.event(step, result, arguments, generator, inputs or [])
+        """Write an event. ``digests`` are those of its result, its arguments and its generator."""
+        self._writer.event(step, digests, inputs or [], flow)
         if self._left is not None:
             self._left -= 1
             if self._left == 0:
-                self.end("bounded")
+                self._end("bounded")
                 self._at_bound()
 
 
@@ -279,28 +403,11 @@ def _arguments(call: DispatchedCall) -> Iterator[tuple[str, Tensor]]:
             yield from ((name, tensor) for tensor in tensors(value))
 
 
-def _generator(call: DispatchedCall) -> torch.Generator | None:
-    """The generator that a random operator draws from."""
+def _generator_state(call: DispatchedCall) -> GeneratorState | None:
+    """That of the generator that a random operator draws from."""
     if isinstance(given := call.get("generator"), torch.Generator):
-        return given
+        return state_of(given)
     device = call.kwargs.get("device")
     if not isinstance(device, torch.device):
         device = next((tensor.device for tensor in tensors(call.args)), None)
-    if device is None or device.type == "cpu":
-        return torch.default_generator
-    if device.type == "cuda" and torch.cuda.is_available():
-        torch.cuda.init()
-        index = torch.cuda.current_device() if device.index is None else device.index
-        return torch.cuda.default_generators[index]
-    return None
-
-
-def _setup() -> dict[str, str]:
-    """What can make two machines compute differently."""
-    on_gpu = torch.cuda.is_initialized()
-    return {
-        "torch": str(torch.__version__),
-        "processor": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
-        "thread count": str(torch.get_num_threads()),
-        "GPU": torch.cuda.get_device_name() if on_gpu else "none",
-    }
+    return global_state(device)

@@ -1,91 +1,51 @@
-"""The file that holds a recorded run: JSON, one value a line, written and read as a stream.
+"""The file that holds a recorded process: JSON, one value a line, written and read as a stream.
 
 The first line is the header. After it, an array is an event, and an object with one key is a
-``step`` (numbered from 0, and defined before its first use), an ``unwritten`` read or the ``end``.
-Steps and their sites are arrays too, so the order of their fields is part of the format.
+``step`` (numbered from 0, and defined before its first use), a ``draw``, a ``read``, a ``result``,
+an ``unwritten`` read, the ``start`` of the watch or its ``end``. Their fields are arrays too, in
+the order of ``records.py``. A saved run has one such recording for each process, one after another.
+
+Version 1 has one process, events without a flow, and no draws, reads or results.
 """
 
 import json
-import sys
-from collections.abc import Iterator
+import os
+import threading
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple, TypeVar, get_args
+from typing import BinaryIO, get_args
 
 from numlens._errors import NumlensError
-from numlens._source import Location
+from numlens._launch.lineage import ProcessIdentity
+from numlens._launch.starts import ProcessKind
+from numlens._replay.records import (
+    DrawKind,
+    EventFlow,
+    ForeignInput,
+    PythonRead,
+    RecordedDraw,
+    RecordedEvent,
+    RecordedResult,
+    RecordedStep,
+    RecordingEnd,
+    RecordingHeader,
+    ResultPart,
+    Role,
+)
+from numlens._stored import (
+    DAMAGE,
+    is_header,
+    json_lines,
+    location_from,
+    location_to,
+    natural,
+    typed,
+)
 
 FORMAT = "numlens recording"
-VERSION = 1
+VERSION = 2
 
 _FLUSH_AT = 256  # Lines: enough to make writing cheap, and few enough to lose in a crash.
-_LONGEST_LINE = 1 << 22  # Bytes. A file that is no recording is not read whole to find that out.
-
-_T = TypeVar("_T")
-
-Role = Literal[
-    "computes",
-    "draws",  # From a global generator.
-    "draws-own",  # From a generator that it was given.
-    "literal",  # torch.tensor copied Python's values.
-    "wraps",  # Memory that NumPy owns. It may be unwritten, so it counts only once it is read.
-    "loader-seed",  # A DataLoader draws it whether or not any worker uses it.
-    # These say where the memory of a later operation's input came from:
-    "allocates",  # Nothing has written it yet.
-    "loads",  # From a file.
-    "worker",  # From another process of the same rank.
-    "peer",  # From another rank.
-    "thread",  # From another thread.
-]
-Ending = Literal["finished", "bounded"]
-
-
-class RecordingHeader(NamedTuple):
-    """Which rank of how many was recorded, and the bound on its operations."""
-
-    rank: int = 0
-    ranks: int = 1
-    max_ops: int | None = None
-
-
-class RecordedStep(NamedTuple):
-    """All that stays the same whenever one operator runs for one call in the source."""
-
-    kernel: str
-    name: str
-    role: Role
-    backward: bool
-    site: Location
-    callers: tuple[Location, ...]
-    source_digest: int
-    """Of the site's text, by which it is recognised when its lines have moved."""
-    race: str
-    """The id of the catalog's entry by which it can vary on its device, if there is one."""
-
-
-class ForeignInput(NamedTuple):
-    """An argument whose memory something besides the recorded operations may have written."""
-
-    digest: int
-    source: RecordedStep | None
-    digest_at_source: int
-
-
-class RecordedEvent(NamedTuple):
-    """One operation. Runs agree while ``result`` does; the other digests explain a difference."""
-
-    step: RecordedStep
-    result: int
-    arguments: int
-    generator: int
-    inputs: tuple[ForeignInput, ...]
-
-
-class RecordingEnd(NamedTuple):
-    """How the run ended, on what kind of machine, and what it could not see."""
-
-    how: Ending
-    setup: dict[str, str]
-    remarks: list[str]
 
 
 class RecordingWriter:
@@ -96,35 +56,71 @@ class RecordingWriter:
     """
 
     def __init__(self, path: Path, header: RecordingHeader) -> None:
+        self.has_ended = False
         self._path = path
+        self._process = os.getpid()
+        self._lock = threading.RLock()
+        # The script may end any other process without notice.
+        self._flush_at = _FLUSH_AT if header.kind is ProcessKind.MAIN else 1
         self._lines = [json.dumps({"format": FORMAT, "version": VERSION, **header._asdict()})]
         self._steps = 0
         self._flush("wb")
 
+    def start(self) -> None:
+        """Add that operations are recorded from now on, so that an end must follow."""
+        with self._lock:
+            self._add(json.dumps({"start": []}))
+            self._flush()
+
     def define(self, step: RecordedStep) -> int:
-        """Add a step, and give the number by which events refer to it."""
-        self._lines.append(json.dumps({"step": _step_to_data(step)}))
-        self._steps += 1
-        return self._steps - 1
+        """Add a step, and give the number by which later lines refer to it."""
+        with self._lock:
+            self._add(json.dumps({"step": _step_to_data(step)}))
+            self._steps += 1
+            return self._steps - 1
 
     def event(
-        self, step: int, result: int, arguments: int, generator: int, inputs: list[list[int]]
+        self,
+        step: int,
+        digests: tuple[int, int, int],
+        inputs: list[list[int]],
+        flow: EventFlow,
     ) -> None:
         """Add a ``RecordedEvent``, with each step as its number, or -1 for none."""
-        self._lines.append(f"[{step},{result},{arguments},{generator},{inputs}]")
-        if len(self._lines) >= _FLUSH_AT:
+        self._add(str([step, *digests, inputs, list(flow)]).replace(" ", ""))
+
+    def draw(self, step: int, kind: DrawKind, digest: int) -> None:
+        with self._lock:  # A process that never imports PyTorch writes no end.
+            self._add(json.dumps({"draw": [step, kind, digest]}))
             self._flush()
+
+    def read(self, step: int, blocks: list[int]) -> None:
+        self._add(json.dumps({"read": [step, blocks]}))
+
+    def result(self, step: int, label: str, parts: Sequence[ResultPart]) -> None:
+        self._add(json.dumps({"result": [step, label, parts]}))
 
     def unwritten(self, reader: int, allocator: int) -> None:
         """Add that one step computed with memory that another allocated, and nothing wrote."""
-        self._lines.append(json.dumps({"unwritten": [reader, allocator]}))
+        self._add(json.dumps({"unwritten": [reader, allocator]}))
 
     def end(self, end: RecordingEnd) -> None:
-        self._lines.append(json.dumps({"end": end}))
-        self._flush()
+        with self._lock:
+            self._add(end_line(end))
+            self._flush()
+            self.has_ended = True
+
+    def _add(self, line: str) -> None:
+        with self._lock:
+            if not self.has_ended:
+                self._lines.append(line)
+            if len(self._lines) >= self._flush_at:
+                self._flush()
 
     def _flush(self, mode: str = "ab") -> None:
         lines, self._lines = self._lines, []
+        if os.getpid() != self._process:
+            return
         data = "".join(f"{line}\n" for line in lines).encode()
         try:
             with open(self._path, mode, buffering=0) as file:
@@ -137,80 +133,141 @@ class RecordingWriter:
             ) from None
 
 
-class Recording:
-    """A recording to read. Its attributes are complete once ``events`` has reached the end."""
+def end_line(end: RecordingEnd) -> str:
+    return json.dumps({"end": end})
 
-    def __init__(self, path: Path, label: str) -> None:
+
+class Recording:
+    """A recording that starts at ``offset`` in a file. All but its events are read at once."""
+
+    def __init__(self, path: Path, label: str, offset: int = 0, first_line: int = 1) -> None:
         self.path = path
         self.label = label
         self.operations = 0
+        self.is_watched = False
+        """Whether the process imported PyTorch."""
         self.end: RecordingEnd | None = None
         self.unwritten: tuple[RecordedStep, RecordedStep] | None = None
+        self.draws: list[RecordedDraw] = []
+        self.next: tuple[int, int] | None = None
+        """The offset and the line at which the file's next recording starts."""
+        self.trailing: tuple[PythonRead | RecordedResult, ...] = ()
+        """What follows the last event. Known once ``events`` has reached the end."""
+        self._start = (offset, first_line)
         with self._open() as file:
-            self.header = self._header(file.readline(_LONGEST_LINE))
+            self.version, self.header = self._header(next(json_lines(file), b""))
+        for entry in self._entries(with_events=False):
+            if isinstance(entry, RecordedDraw):
+                self.draws.append(entry)
 
     def events(self) -> Iterator[RecordedEvent]:
-        steps: list[RecordedStep] = []
-        self.operations = 0
-        with self._open() as file:
-            lines = iter(lambda: file.readline(_LONGEST_LINE), b"")
-            next(lines, None)
-            for number, line in enumerate(lines, 2):
-                if line.isspace():
-                    continue
-                try:
-                    event = self._entry(json.loads(line.decode()), steps)
-                except (ValueError, TypeError, LookupError, RecursionError):
-                    if not line.endswith(b"\n") and not file.read(1):
-                        return  # The run was killed as it wrote.
-                    raise self._refusal(f"line {number} is damaged. Record it again.") from None
-                if event is not None:
-                    self.operations += 1
-                    yield event
+        before: list[PythonRead | RecordedResult] = []
+        for entry in self._entries(with_events=True):
+            if isinstance(entry, RecordedEvent):
+                yield entry._replace(before=tuple(before)) if before else entry
+                before.clear()
+            elif not isinstance(entry, RecordedDraw):
+                before.append(entry)
+        self.trailing = tuple(before)
 
-    def read(self) -> None:
-        """Go through all the events, to complete the attributes."""
-        for _ in self.events():
-            pass
+    def results(self) -> Iterator[RecordedResult]:
+        entries = self._entries(with_events=False)
+        return (entry for entry in entries if isinstance(entry, RecordedResult))
 
     def check(self) -> None:
         """Raise unless all of it is there and sound."""
-        self.read()
+        for _ in self.events():
+            pass
         if self.end is None:
             raise self._refusal("it is cut short. Copy or record it again.")
 
+    def _entries(
+        self, with_events: bool
+    ) -> Iterator[RecordedEvent | RecordedDraw | PythonRead | RecordedResult]:
+        steps: list[RecordedStep] = []
+        count = 0
+        with self._open() as file:
+            lines = json_lines(file)
+            next(lines, None)
+            for number, line in enumerate(lines, self._start[1] + 1):
+                if is_header(line):
+                    self.next = (file.tell() - len(line), number)
+                    break
+                if line.startswith(b"[") and line.endswith(b"\n") and not with_events:
+                    count += 1
+                elif not line.isspace():
+                    try:
+                        entry = self._entry(json.loads(line.decode()), steps, count)
+                    except DAMAGE:
+                        if not line.endswith(b"\n") and not file.read(1):
+                            break  # The run was killed as it wrote.
+                        raise self._refusal(f"line {number} is damaged. Record it again.") from None
+                    count += isinstance(entry, RecordedEvent)
+                    if entry is not None:
+                        yield entry
+        self.operations = count
+
     def _open(self) -> BinaryIO:
         try:
-            return open(self.path, "rb")
+            file = open(self.path, "rb")  # noqa: SIM115 - the caller closes it
         except OSError as error:
             raise self._refusal(f"{error.strerror}.") from None
+        file.seek(self._start[0])
+        return file
 
-    def _header(self, line: bytes) -> RecordingHeader:
+    def _header(self, line: bytes) -> tuple[int, RecordingHeader]:
         try:
             data = json.loads(line)
-            version = _typed(data["version"], int) if data["format"] == FORMAT else 0
+            version = typed(data["version"], int) if data["format"] == FORMAT else 0
             if version > VERSION:
                 raise self._refusal(f"it has version {version} of the format. Update numlens.")
-            if version == VERSION:
-                limit = None if data["max_ops"] is None else _positive(data["max_ops"])
-                return RecordingHeader(_typed(data["rank"], int), _positive(data["ranks"]), limit)
-        except (ValueError, TypeError, LookupError, RecursionError):
+            if version == 1:
+                data |= {"kind": "main", "process": ProcessIdentity().name, "description": ""}
+                data |= {"regions": False}
+            if version > 0:
+                return version, RecordingHeader(
+                    natural(data["rank"]),
+                    natural(data["ranks"]),
+                    None if data["max_ops"] is None else natural(data["max_ops"], least=1),
+                    typed(data["regions"], bool),
+                    ProcessKind(data["kind"]),
+                    typed(data["process"], str),
+                    typed(data["description"], str),
+                )
+        except DAMAGE:
             pass
         raise self._refusal("it is not a recording. Make one with numlens replay --save.")
 
-    def _entry(self, data: object, steps: list[RecordedStep]) -> RecordedEvent | None:
-        """Take in one line, and give its event if it is one."""
+    def _entry(
+        self, data: object, steps: list[RecordedStep], count: int
+    ) -> RecordedEvent | RecordedDraw | PythonRead | RecordedResult | None:
+        """Take in the line that follows ``count`` events."""
         match data:
-            case [int(step), int(result), int(arguments), int(generator), list(inputs)]:
-                read = tuple(ForeignInput(a, steps[b] if b >= 0 else None, c) for a, b, c in inputs)
-                return RecordedEvent(steps[step], result, arguments, generator, read)
+            case [int(step), int(result), int(arguments), int(generator), list(inputs), *rest]:
+                read = tuple(
+                    ForeignInput(a, steps[b] if b >= 0 else None, c, *_numbers(block))
+                    for a, b, c, *block in inputs
+                )
+                flow = _flow(*rest) if self.version > 1 else None
+                return RecordedEvent(steps[step], result, arguments, generator, read, flow)
+            case {"start": []}:
+                self.is_watched = True
             case {"step": fields}:
                 steps.append(_step_from_data(fields))
+            case {"draw": [int(step), str(kind), int(digest)]}:
+                return RecordedDraw(steps[step], DrawKind(kind), digest, count)
+            case {"read": [int(step), blocks]}:
+                return PythonRead(steps[step], _numbers(blocks))
+            case {"result": [int(step), str(label), list(parts)]}:
+                typed_parts = [
+                    ResultPart(typed(a, str), typed(b, int), _numbers(c)) for a, b, c in parts
+                ]
+                return RecordedResult(steps[step], label, typed_parts)
             case {"unwritten": [int(reader), int(allocator)]}:
                 self.unwritten = (steps[reader], steps[allocator])
-            case {"end": ["finished" | "bounded" as how, dict(setup), list(remarks)]}:
-                setup = {key: _typed(value, str) for key, value in setup.items()}
-                self.end = RecordingEnd(how, setup, [_typed(remark, str) for remark in remarks])
+            case {"end": ["finished" | "bounded" | "stopped" as how, dict(setup), list(remarks)]}:
+                setup = {key: typed(value, str) for key, value in setup.items()}
+                self.end = RecordingEnd(how, setup, [typed(remark, str) for remark in remarks])
             case _:
                 raise ValueError(data)
         return None
@@ -219,46 +276,35 @@ class Recording:
         return NumlensError(f"cannot read {self.path}: {reason}")
 
 
+def _flow(data: object) -> EventFlow:
+    match data:
+        case [int(ordered), int(unordered), int(side), int(size), int(seed), a, b, c, d]:
+            blocks = (_numbers(a), _numbers(b), _numbers(c), _numbers(d))
+            return EventFlow(ordered, unordered, side, size, seed, *blocks)
+    raise ValueError(data)
+
+
+def _numbers(data: object) -> list[int]:
+    return [typed(number, int) for number in typed(data, list)]
+
+
 def _step_to_data(step: RecordedStep) -> list[object]:
-    site, callers = _site_to_data(step.site), [_site_to_data(at) for at in step.callers]
+    site, callers = location_to(step.site), [location_to(at) for at in step.callers]
     what = [step.kernel, step.name, step.role, step.backward]
     return [*what, site, callers, step.source_digest, step.race]
 
 
 def _step_from_data(data: object) -> RecordedStep:
-    kernel, name, role, backward, site, callers, source_digest, race = _typed(data, list)
+    kernel, name, role, backward, site, callers, source_digest, race = typed(data, list)
     if role not in get_args(Role):
         raise ValueError(role)
     return RecordedStep(
-        kernel=_typed(kernel, str),
-        name=_typed(name, str),
+        kernel=typed(kernel, str),
+        name=typed(name, str),
         role=role,
-        backward=_typed(backward, bool),
-        site=_site_from_data(site),
-        callers=tuple(map(_site_from_data, callers)),
-        source_digest=_typed(source_digest, int),
-        race=_typed(race, str),
+        backward=typed(backward, bool),
+        site=location_from(site),
+        callers=tuple(map(location_from, callers)),
+        source_digest=typed(source_digest, int),
+        race=typed(race, str),
     )
-
-
-def _site_to_data(site: Location) -> list[object]:
-    return [site.path, site.line, site.column, site.end_line, site.end_column]
-
-
-def _site_from_data(data: object) -> Location:
-    path, *numbers = _typed(data, list)
-    line, column, end_line, end_column = map(_positive, numbers)
-    return Location(_typed(path, str), line, column, end_line, end_column)
-
-
-def _positive(value: object) -> int:
-    if not 0 < (number := _typed(value, int)) <= sys.maxsize:
-        raise ValueError(value)
-    return number
-
-
-def _typed(value: object, kind: type[_T]) -> _T:
-    """The value, if it is of exactly that type: ``True`` is no ``int``."""
-    if type(value) is not kind:
-        raise TypeError(value)
-    return value

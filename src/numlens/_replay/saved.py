@@ -1,46 +1,49 @@
-"""Checking the recordings that users name with ``--save`` and ``--against``."""
+"""The runs that users name with ``--save`` and ``--against``."""
 
+import shutil
 from pathlib import Path
 
-from numlens._errors import NumlensError
-from numlens._files import check_writable
-from numlens._launch.ranks import Ranks, ranked
-from numlens._phrases import counted
-from numlens._replay.recording import FORMAT, Recording
+from numlens._files import write_files
+from numlens._launch.jobs import writing_temporary_files
+from numlens._launch.ranks import Ranks
+from numlens._replay.recording import FORMAT, Recording, end_line
+from numlens._replay.records import RecordingEnd
+from numlens._replay.verdict import RecordedRun
+from numlens._stored import check_replaceable, json_lines
 
-_FORMAT_WITHIN = 64  # A recording names its format in so many bytes from its start.
+_LABEL = "the recording"
 
 
-def load(path: Path, ranks: Ranks) -> Recording:
-    """This rank's part of a saved recording, checked from end to end."""
-    own = ranks.own(path)
-    # A recording of another number of ranks has other file names. Look for it, to say so.
-    found = next((p for p in (own, ranked(path, 0), path) if p.exists()), own)
-    recording = Recording(found, "the recording")
-    if recording.header.ranks != ranks.size:
-        raise NumlensError(
-            f"cannot compare with {path}: it was recorded on "
-            f"{counted(recording.header.ranks, 'rank')}, and this run has {ranks.size}. "
-            "Start both in the same way."
-        )
-    recording = Recording(own, recording.label)
-    if recording.header.rank != ranks.rank:
-        raise NumlensError(f"cannot compare with {own}: it is rank {recording.header.rank}'s.")
-    recording.check()
-    return recording
+def load(path: Path, ranks: Ranks) -> RecordedRun:
+    """This rank's part of a saved run, checked from end to end."""
+
+    def place(file: Path) -> tuple[int, int]:
+        header = Recording(file, _LABEL).header
+        return header.rank, header.ranks
+
+    run = [Recording(ranks.saved_file(path, place), _LABEL)]
+    while (start := run[-1].next) is not None:
+        run.append(Recording(run[0].path, _LABEL, *start))
+    for recording in run:
+        recording.check()
+    return run
 
 
 def check_target(path: Path) -> None:
     """Refuse a path that cannot be written, or that holds anything but a recording."""
-    if path.exists() and not (path.is_file() and _is_replaceable(path)):
-        raise NumlensError(f"will not overwrite {path}: it is not a recording. Name a new file.")
-    check_writable(path)
+    check_replaceable(path, FORMAT, "a recording")
 
 
-def _is_replaceable(path: Path) -> bool:
-    try:
-        with open(path, "rb") as file:
-            start = file.read(_FORMAT_WITHIN)
-    except OSError:
-        return False
-    return not start or FORMAT.encode() in start
+def save(run: RecordedRun, path: Path) -> None:
+    """Write the run to ``path``, whole or not at all."""
+    joined = run[0].path.with_name("joined")
+    with writing_temporary_files(), open(joined, "wb") as target:
+        for recording in run:
+            with open(recording.path, "rb") as source:
+                if recording.end is not None:
+                    shutil.copyfileobj(source, target)
+                    continue
+                target.writelines(line for line in json_lines(source) if line.endswith(b"\n"))
+                target.write(f"{end_line(RecordingEnd('stopped', {}, []))}\n".encode())
+    check_target(path)  # The script may have written to it since the first check.
+    write_files({path: joined})

@@ -17,6 +17,7 @@ def render(report: Report) -> str:
     for error in report.errors:
         properties = {"title": "numlens", "file": _in_repository(error.path)}
         commands.append(_command("error", properties, f"{error.path}: {error.message}"))
+    commands += [_command("notice", {"title": "numlens"}, remark) for remark in report.remarks]
     return "".join(commands)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-from numlens._report.diagnostic import Diagnostic
+from numlens._report.diagnostic import Diagnostic, Row
+from numlens._report.plot import Plot
 from numlens._source import Workspace
 
 
@@ -66,6 +67,10 @@ class Report(ABC):
     def count(self) -> int:
         """The number of results."""
 
+    def has_failed(self) -> bool:
+        """Whether the exit status is to say that something was found."""
+        return self.count() > 0
+
     @abstractmethod
     def diagnostics(self) -> Iterable[Diagnostic]:
         """The results, in the order to show them."""
@@ -84,6 +89,13 @@ class Report(ABC):
 
     @abstractmethod
     def code_help(self, code: str) -> CodeHelp: ...
+
+    def facts(self) -> Sequence[Row]:
+        """What the report is evidence for, as a table on the HTML page."""
+        return ()
+
+    def plots(self) -> Sequence[Plot]:
+        return ()
 
     def filters(self) -> Sequence[Filter]:
         return ()

@@ -3,8 +3,10 @@
 import os
 import re
 import sysconfig
+from collections.abc import Iterator
 from enum import Enum, auto
 from functools import cache
+from types import FrameType
 
 NUMLENS_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -40,3 +42,23 @@ def owner_of(filename: str) -> Owner:
 def is_ours(filename: str) -> bool:
     """Whether a file is part of numlens."""
     return owner_of(filename) is Owner.NUMLENS
+
+
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    """A frame and its callers."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def calling_frames(frame: FrameType) -> list[FrameType]:
+    """The nearest frame of a library or the user and, after a library's, the user's nearest."""
+    found: list[FrameType] = []
+    for caller in frames_from(frame):
+        filename = caller.f_code.co_filename
+        owner = owner_of(filename)
+        if owner is Owner.USER and os.path.isfile(filename):
+            return [*found, caller]
+        if owner is Owner.LIBRARY and not found:
+            found.append(caller)
+    return found

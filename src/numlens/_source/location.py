@@ -1,7 +1,12 @@
 """A stretch of the user's source."""
 
 import linecache
+import os
+from itertools import islice
+from types import CodeType, FrameType
 from typing import NamedTuple
+
+_INSTRUCTION_BYTES = 2
 
 
 class Location(NamedTuple):
@@ -20,6 +25,16 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         return format_place(self.path, self.cell, self.line, self.column)
+
+    @property
+    def line_name(self) -> str:
+        """``train.py:12``, to name it inside a sentence."""
+        return f"{self.path}:{self.line}"
+
+    def relative_to(self, folder: str) -> "Location":
+        """With its path as reports show it: from ``folder`` if it lies there, and else in full."""
+        path = self.path if self.path.startswith("<") else os.path.abspath(self.path)
+        return self._replace(path=path.removeprefix(os.path.join(folder, "")))
 
     def before(self) -> "Location":
         """The empty location at its start."""
@@ -59,3 +74,15 @@ def running_location(
     column = len(first) - len(first.lstrip()) + 1 if offset is None else column_of(first, offset)
     end_column = len(last) + 1 if end_offset is None else column_of(last, end_offset)
     return Location(filename, line, column, end_line, end_column)
+
+
+def instruction_location(code: CodeType, offset: int) -> Location:
+    """The expression of the instruction at ``offset``."""
+    positions = islice(code.co_positions(), max(offset, 0) // _INSTRUCTION_BYTES, None)
+    line, *others = next(positions)
+    return running_location(code.co_filename, line or code.co_firstlineno, *others)
+
+
+def frame_location(frame: FrameType, folder: str) -> Location:
+    """The expression that a frame is running, with its path relative to ``folder``."""
+    return instruction_location(frame.f_code, frame.f_lasti).relative_to(folder)

@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 import torch
 
-from numlens._catalog import Behaviour, Entry, Version, nearest, operations, parse_version, wording
+from numlens._catalog import (
+    Behaviour,
+    Entry,
+    Version,
+    nearest,
+    operations,
+    parse_version,
+    signatures,
+    wording,
+)
 from numlens._catalog.model import Test
 from numlens._source import Location
 from numlens._torch.operators import CallOrigin, DispatchedCall, Operator, kernel_of
@@ -148,10 +157,11 @@ def _by_kernel() -> dict[tuple[str, str], tuple[ActiveEntry, ...]]:
 
 def _applies(candidate: ActiveEntry, call: DispatchedCall) -> bool:
     """Whether a call's arguments pass an entry's tests."""
-    return all(_passes(call, name, test) for name, test in candidate.behaviour.when.items())
+    tests = candidate.behaviour.when.items()
+    return all(_passes(call, name, test, candidate.entry) for name, test in tests)
 
 
-def _passes(call: DispatchedCall, name: str, test: Test) -> bool:
+def _passes(call: DispatchedCall, name: str, test: Test, entry: Entry) -> bool:
     """Try one test. If the kernel lacks the argument, PyTorch chose it by that, and it passes."""
     if name not in call:
         return True
@@ -160,6 +170,8 @@ def _passes(call: DispatchedCall, name: str, test: Test) -> bool:
         return bool(value) is test
     if isinstance(test, str):
         return test not in _TESTS or _TESTS[test](value)
+    if value is None and (signature := signatures().get(entry.calls[0])):
+        value = signature.defaults.get(name)  # The kernel then picks that itself.
     return (_ENUMS[name][value] if name in _ENUMS and isinstance(value, int) else value) in test
 
 

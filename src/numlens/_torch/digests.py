@@ -18,16 +18,29 @@ _PLAIN_VALUES = (*_NUMBERS, str, bytes, torch.dtype)
 def of_tensor(tensor: torch.Tensor, seed: int = 0) -> int:
     """A digest of the shape and the elements, whatever their layout in memory."""
     if not is_plain(tensor):
-        return of_values(_parts(tensor), seed)
+        return of_values(parts_of(tensor), seed)
     seed = xxh3_64_intdigest(f"{tensor.dtype}{tuple(tensor.shape)}".encode(), seed)
     if not tensor.is_cpu:
         tensor = tensor.cpu()
     if not tensor.is_contiguous():
         tensor = tensor.contiguous()
+    data = raw_bytes(tensor)
+    return xxh3_64_intdigest(data, seed) if data else seed
+
+
+def raw_bytes(tensor: torch.Tensor) -> memoryview:
+    """The memory of a contiguous tensor on the CPU, valid for as long as the tensor lives."""
     address, size = tensor.data_ptr(), tensor.numel() * tensor.element_size()
     if not address or not size:  # Autograd's zeros have no memory.
-        return seed
-    return xxh3_64_intdigest(memoryview(_RawBytes.from_address(address))[:size], seed)
+        return memoryview(b"")
+    return memoryview(_RawBytes.from_address(address))[:size]
+
+
+def is_readable(tensor: torch.Tensor) -> bool:
+    """False for a lazy module's tensor, and for one whose memory a sharded model has freed."""
+    if torch.nn.parameter.is_lazy(tensor):
+        return False
+    return not (is_plain(tensor) and tensor.numel() and not tensor.untyped_storage().nbytes())
 
 
 def of_values(values: Iterable[object], seed: int = 0) -> int:
@@ -47,6 +60,10 @@ def of_arguments(values: Iterable[object]) -> int:
     return of_text(repr(_plain_values(values)))
 
 
+def of_bytes(data: bytes, seed: int = 0) -> int:
+    return xxh3_64_intdigest(data, seed)
+
+
 def of_text(text: str, seed: int = 0) -> int:
     return xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"), seed)
 
@@ -60,7 +77,7 @@ def _plain_values(values: Iterable[object]) -> list[object]:
     ]
 
 
-def _parts(tensor: torch.Tensor) -> list[object]:
+def parts_of(tensor: torch.Tensor) -> list[object]:
     """The plain tensors that hold the contents of a sparse, nested or otherwise special one."""
     if tensor.is_meta:
         return list(tensor.shape)

@@ -5,7 +5,7 @@ The files and functions of PyTorch that numlens recognises on the call stack are
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from enum import Enum, auto
@@ -18,6 +18,7 @@ import torch
 from torch.autograd.graph import Node
 
 from numlens._errors import NumlensError
+from numlens._patching import replaced
 
 if TYPE_CHECKING:
     from torch._C import DispatchKey, FunctionSchema
@@ -29,6 +30,10 @@ class OpFunction(Protocol):
     def name(self) -> str: ...
 
     def __call__(self, *args: object, **kwargs: object) -> object: ...
+
+
+Patch = AbstractContextManager[object]
+"""A block in which ``wrapper(original, *args)`` stands in for one of PyTorch's functions."""
 
 
 class InternalCaller(Enum):
@@ -49,6 +54,11 @@ INTERNAL_CALLERS = {
     (LOADER_FILE, "_try_get_data"): InternalCaller.RECEIVING,
 }
 """By the name of PyTorch's file and of the function in it."""
+PICKLING_FILE = "storage.py"
+"""It calls ``torch.save`` to pickle a tensor."""
+DYNAMO = "torch._dynamo.convert_frame"
+INDUCTOR_COMPILER = "torch._inductor.compile_fx"
+INDUCTOR_GRAPHS = "torch._inductor.output_code"
 GENERATED_FILE = re.compile(r"<eval_with_key|.*torchinductor_")
 """Matches the names of the files that ``torch.fx`` and ``torch.compile`` write."""
 
@@ -57,8 +67,18 @@ _LOSSES = {
     "threads": "operations in other threads are not seen",
     "inside": "kernels that use conj() or autocast inside may give other results",
     "inference": "some operations under inference_mode are not recognised",
+    "regions": "the kernels that torch.compile generates are not examined",
+    "benchmark": "a change of cudnn.benchmark is not noticed",
+    "modules": "calls of modules are not seen",
 }
 
+_RESUMED = "torch_dynamo_resume"  # Names what the compiler makes of the code after a graph's break.
+_WRAPPERS = {
+    "OptimizedModule": "_orig_mod",
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+}
 _OPTIMIZERS = ("adam", "adamw", "adamax", "adagrad", "nadam", "radam", "rmsprop", "sgd")
 
 _gone: dict[str, str] = {}
@@ -254,6 +274,10 @@ def is_tracing() -> bool:
     return bool(modes_on() and _mode_at and _FAKE is not None and _mode_at(_FAKE))
 
 
+is_jit_tracing: Callable[[], bool] = _find("torch", "_C._is_tracing") or (lambda: False)
+"""Whether ``torch.jit.trace`` is running the calling code."""
+
+
 def is_compiling() -> bool:
     """Whether ``torch.compile`` is reading the calling code, and not running it."""
     return hasattr(torch.compiler, "is_compiling") and torch.compiler.is_compiling()
@@ -277,8 +301,98 @@ def compiled_code() -> list[CodeType] | None:
         codes = list(utilities.orig_code_map.values.values())
     except AttributeError:
         return None
-    # The compiler makes such a function for what follows each break in a graph.
-    return [code for code in codes if not code.co_name.startswith("torch_dynamo_resume")]
+    return [code for code in codes if not code.co_name.startswith(_RESUMED)]
+
+
+def has_compiled() -> bool:
+    """Whether ``torch.compile`` has compiled anything."""
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return bool(counters.get("stats", {}).get("unique_graphs"))
+
+
+def noticing_compiled(listener: Callable[[CodeType], None]) -> Callable[[], object]:
+    """Give ``listener`` each function that ``torch.compile`` compiles. The result ends that."""
+    register = _find(DYNAMO, "register_bytecode_hook")
+    if register is None:
+        return lambda: None
+
+    def hook(code: CodeType, _: CodeType) -> None:
+        if not code.co_name.startswith(_RESUMED):
+            listener(code)
+
+    remove: Callable[[], object] = register(hook).remove
+    return remove
+
+
+def _patch(module: str, path: str, wrapper: Callable[..., object], loss: str) -> Patch:
+    """Wrap the function at a dotted ``path`` in a module, or else note ``loss``."""
+    if _find(module, path, loss) is None:
+        return nullcontext()
+    owner, _, name = path.rpartition(".")
+    return replaced(_find(module, owner) if owner else import_module(module), name, wrapper)
+
+
+def compiling_regions(wrapper: Callable[..., object]) -> Patch:
+    """Wrap Inductor's entry, whose first argument is Dynamo's graph."""
+    return _patch(INDUCTOR_COMPILER, "compile_fx", wrapper, "regions")
+
+
+def calling_regions(wrapper: Callable[..., object]) -> Patch:
+    """Wrap each call of a graph that Inductor has compiled, which takes a list of inputs."""
+    return _patch(INDUCTOR_GRAPHS, "CompiledFxGraph.__call__", wrapper, "regions")
+
+
+def region_facts(graph: object) -> tuple[str, bool, tuple[str, ...], tuple[int, ...]]:
+    """Such a graph's source, whether it is a backward pass, its devices and changed inputs."""
+    return (
+        getattr(graph, "source_code", ""),
+        bool(getattr(graph, "fx_kwargs", {}).get("is_backward")),
+        tuple(sorted(getattr(graph, "device_types", ()))),
+        tuple(getattr(graph, "mutated_input_idxs", ())),
+    )
+
+
+def calling_modules(wrapper: Callable[..., object]) -> Patch:
+    """Wrap each call of a module. Unlike a global hook, this sees the keyword arguments."""
+    return _patch("torch.nn", "Module._call_impl", wrapper, "modules")
+
+
+def setting_benchmark(wrapper: Callable[..., object]) -> Patch:
+    """Wrap each assignment to ``cudnn.benchmark``."""
+    setting = vars(type(torch.backends.cudnn)).get("benchmark")
+    if not hasattr(setting, "setter"):
+        _gone["benchmark"] = "cudnn.benchmark.setter"
+        return nullcontext()
+    return replaced(setting, "setter", wrapper)
+
+
+def own_tensors(module: torch.nn.Module) -> list[Mapping[str, torch.Tensor | None]]:
+    """The mappings in which a module keeps its parameters and its buffers. They can outlive it."""
+    return [module._parameters, module._buffers]
+
+
+def saved_buffers(module: torch.nn.Module) -> list[torch.Tensor]:
+    """A module's own buffers that its ``state_dict`` holds."""
+    unsaved = module._non_persistent_buffers_set
+    return [each for name, each in module.named_buffers(recurse=False) if name not in unsaved]
+
+
+def wrapped_module(module: torch.nn.Module) -> torch.nn.Module | None:
+    """The module inside a wrapper for compiling or for several devices."""
+    name = _WRAPPERS.get(type(module).__name__)
+    return module._modules.get(name) if name else None
+
+
+def version_of(tensor: torch.Tensor) -> int | None:
+    """A number that rises whenever a tensor is changed in place, if it has one."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def inner_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The tensors inside a wrapper, such as a ``DTensor``. Any other has none."""
+    flatten = getattr(tensor, "__tensor_flatten__", None)
+    parts = [getattr(tensor, name) for name in flatten()[0]] if flatten else []
+    return [part for part in parts if isinstance(part, torch.Tensor)]
 
 
 def dispatch_mode(handle: Callable[..., object]) -> AbstractContextManager[object]:

@@ -17,7 +17,7 @@ _WRITTEN_AS = {"index": "__getitem__", "_local_scalar_dense": "item", "_to_copy"
 # Operators that run another's kernel.
 _SAME_WORK = {"_index_put_impl": "index_put", "_unsafe_index_put": "index_put"}
 # The parameters that these change, though their schemas do not say so.
-_ALSO_WRITTEN = dict.fromkeys(
+ALSO_WRITTEN = dict.fromkeys(
     ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"), ("running_mean", "running_var")
 )
 
@@ -149,7 +149,7 @@ def written_by(
     operator: Operator, args: Sequence[object], kwargs: Mapping[str, object], result: object
 ) -> list[torch.Tensor]:
     """The tensors that a call returned, and then the other ones that it changed."""
-    names = operator.written or _ALSO_WRITTEN.get(operator.name)
+    names = operator.written or ALSO_WRITTEN.get(operator.name)
     if not names:
         return [result] if isinstance(result, torch.Tensor) else list(tensors([result]))
     places = [(name, operator.positions[name]) for name in names]

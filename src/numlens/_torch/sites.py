@@ -3,7 +3,6 @@
 import linecache
 import os
 from enum import Enum, auto
-from itertools import islice
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -12,17 +11,16 @@ import torch
 from numlens._launch.script import Script
 from numlens._source import Location
 from numlens._source.frames import Owner, owner_of
-from numlens._source.location import running_location
+from numlens._source.location import instruction_location, running_location
 from numlens._torch import internals
 from numlens._torch.internals import InternalCaller
 
 NOWHERE = Location("<unknown>", 1, 1, 1, 1)
 """The site of a call with no frame outside PyTorch and Python's own library."""
 
-_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _LAUNCHER = Script.run.__code__.co_filename
 _INTERNAL_NAMES = {name for _, name in internals.INTERNAL_CALLERS}
-_INSTRUCTION_BYTES = 2
 
 
 class CallStack(NamedTuple):
@@ -55,7 +53,7 @@ class StackLocator:
     """Walks call stacks, no further out than ``root``. Paths under ``folder`` become relative."""
 
     def __init__(self, folder: str, root: FrameType | None = None) -> None:
-        self._folder = os.path.join(folder, "")
+        self._folder = folder
         self._root = root
         self._roles: dict[str, _FileRole] = {}
         # Code objects compare equal across files, so they go by identity, and are kept alive.
@@ -113,14 +111,14 @@ class StackLocator:
 
     def definition(self, code: CodeType) -> Location:
         """The first line of a function."""
-        return self._remember(running_location(code.co_filename, code.co_firstlineno))
+        return self.remember(running_location(code.co_filename, code.co_firstlineno))
 
     def is_users(self, code: CodeType) -> bool:
         """Whether a function is the user's own, and not part of anything installed."""
         return self._role(code.co_filename) is _FileRole.USER
 
     def _role(self, filename: str) -> _FileRole:
-        if filename.startswith(_TORCH_FOLDER):
+        if filename.startswith(TORCH_FOLDER):
             role = _FileRole.TORCH
         elif filename == _LAUNCHER:
             role = _FileRole.LAUNCHER
@@ -134,25 +132,17 @@ class StackLocator:
     def _site_of(self, code: CodeType, offset: int) -> Location:
         """The expression of the instruction at ``offset``."""
         if (known := self._sites.get((id(code), offset))) is None:
-            positions = islice(code.co_positions(), max(offset, 0) // _INSTRUCTION_BYTES, None)
-            line, *others = next(positions)
-            location = running_location(code.co_filename, line or code.co_firstlineno, *others)
-            known = self._sites[id(code), offset] = (self._remember(location), code)
+            location = instruction_location(code, offset)
+            known = self._sites[id(code), offset] = (self.remember(location), code)
         return known[0]
 
-    def _remember(self, at: Location) -> Location:
+    def remember(self, at: Location) -> Location:
         """Keep a location's source text, and give the location with its path as reports show it."""
         numbers = range(at.line, at.end_line + 1)
         *lines, last = (linecache.getline(at.path, number).rstrip("\n") for number in numbers)
-        path = at.path if at.path.startswith("<") else os.path.abspath(at.path)
-        site = at._replace(path=path.removeprefix(self._folder))
+        site = at.relative_to(self._folder)
         self._texts[site] = "\n".join([*lines, last[: at.end_column - 1]])[at.column - 1 :]
         return site
-
-
-def line_of(site: Location) -> str:
-    """``train.py:12``, to name a site inside a sentence."""
-    return f"{site.path}:{site.line}"
 
 
 def _internal_caller(code: CodeType) -> InternalCaller | None:

@@ -7,14 +7,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
+from types import CodeType
 
 from numlens._catalog import by_aten
+from numlens._launch.starts import ProcessKind
 from numlens._phrases import few
 from numlens._source import Location
 from numlens._torch import internals
 from numlens._torch.operators import DispatchedCall
 from numlens._torch.script_errors import belongs_to_script
-from numlens._torch.sites import NOWHERE, StackLocator, line_of
+from numlens._torch.sites import NOWHERE, StackLocator
 
 COLLECTIVES = {"c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd"}
 _BUILT_IN = {"prim", "prims", "profiler", "quantized", "mkldnn", "mkl", "inductor", *COLLECTIVES}
@@ -28,7 +30,9 @@ class Unobserved:
     def __init__(self, locator: StackLocator) -> None:
         self._locator = locator
         self._kernels: dict[str, Location] = {}
-        self._processes: dict[Location, None] = {}
+        self._processes: dict[Location, ProcessKind] = {}
+        self._compiled_code: dict[CodeType, None] = {}
+        self._captures: dict[Location, None] = {}
         self._daemons: dict[str, None] = {}
         self._unread: dict[str, str] = {}
 
@@ -39,24 +43,36 @@ class Unobserved:
         if not known:
             self._kernels[name] = call.origin().stack.site
 
-    def saw_process(self, site: Location) -> None:
-        """Note that the line at ``site`` started a process."""
+    def saw_process(self, site: Location, kind: ProcessKind) -> None:
+        """Note that the line at ``site`` started a process that is not watched."""
         if site != NOWHERE:
-            self._processes[site] = None
+            self._processes[site] = kind
+
+    def own_processes(self) -> list[Location]:
+        """The lines that started such a process with work of its own, unlike a pool's worker."""
+        return [site for site, kind in self._processes.items() if kind is ProcessKind.PYTHON]
+
+    def saw_compiled(self, code: CodeType) -> None:
+        """Note a function as it is compiled, since PyTorch has forgotten it by the exit."""
+        self._compiled_code[code] = None
+
+    def saw_capture(self, site: Location) -> None:
+        """Note a line that ran while a CUDA graph was being captured."""
+        self._captures[site] = None
 
     def saw_daemon(self, thread: threading.Thread) -> None:
         """Note a background thread if it runs the user's code, unlike those of tqdm or a queue."""
         target = getattr(thread, "_target", None) or type(thread).run
         code = getattr(target, "__code__", None)
         if code is not None and self._locator.is_users(code):
-            self._daemons[f"{code.co_name} ({line_of(self._locator.definition(code))})"] = None
+            self._daemons[f"{code.co_name} ({self._locator.definition(code).line_name})"] = None
 
     def could_not_read(self, call: DispatchedCall, error: Exception) -> None:
         """Note that examining a call's tensors failed, as it does for some layouts."""
         if belongs_to_script(error):
             raise error
         if (name := call.operator.name) not in self._unread:
-            place = line_of(call.origin().stack.site)
+            place = call.origin().stack.site.line_name
             self._unread[name] = f"{name} at {place} ({type(error).__name__})"
 
     def sentences(self, for_values: bool = False) -> list[str]:
@@ -64,16 +80,21 @@ class Unobserved:
 
         They speak of variation, unless the watch was only ``for_values``.
         """
-        kernels = [f"{name} at {line_of(site)}" for name, site in self._kernels.items()]
-        races = "Set" if for_values else "It can add races of its own; set"
+        kernels = [f"{name} at {site.line_name}" for name, site in self._kernels.items()]
+        loaders = {site: kind is ProcessKind.LOADER for site, kind in self._processes.items()}
         unknown = "" if for_values else ", of which the catalog knows nothing"
         parts = {
-            f"the code that torch.compile generated for {{}}. {races} "
-            "TORCH_COMPILE_DISABLE=1 to see the operations that it replaces.": self._compiled(),
+            "the single operations in the code that torch.compile generated for {}. Set "
+            "TORCH_COMPILE_DISABLE=1 to see them.": self._compiled(),
+            "the operations captured in a CUDA graph at {}, since nothing may be read back then. "
+            "Turn the graphs off to see them.": [site.line_name for site in self._captures],
             f"the inside of {{}}{unknown}.": kernels,
             "kernels that the extension {} may call directly.": sorted(set(_extensions())),
             "the worker processes started at {}. To see a DataLoader's work, set num_workers=0.": [
-                line_of(site) for site in self._processes
+                site.line_name for site, is_loader in loaders.items() if is_loader
+            ],
+            "the processes started at {}. `numlens trace` and `replay` follow them.": [
+                site.line_name for site, is_loader in loaders.items() if not is_loader
             ],
             "the daemon thread that runs {}.": list(self._daemons),
             "the values of {}.": list(self._unread.values()),
@@ -84,7 +105,8 @@ class Unobserved:
     def _compiled(self) -> list[str]:
         if (codes := internals.compiled_code()) is None:
             return ["any function"]
-        return [f"{code.co_name} ({line_of(self._locator.definition(code))})" for code in codes]
+        codes = list(self._compiled_code | dict.fromkeys(codes))
+        return [f"{code.co_name} ({self._locator.definition(code).line_name})" for code in codes]
 
 
 def _extensions() -> Iterator[str]:

@@ -7,15 +7,17 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from multiprocessing.process import BaseProcess
 from types import FrameType
-from typing import TypeVar
 
 import torch
 from torch.autograd.graph import Node
 
 from numlens._error_messages import error_message
 from numlens._errors import NumlensError
+from numlens._launch import starts
+from numlens._launch.imports import when_imported
+from numlens._launch.starts import ProcessKind, ProcessStart
+from numlens._patching import replaced
 from numlens._torch import internals
 from numlens._torch.internals import OpFunction
 from numlens._torch.operators import (
@@ -47,8 +49,10 @@ _DECOMPOSED = {
 # Kernels that are whole layers, within which autocast applies.
 _LAYERS = {"_transformer_encoder_layer_fwd", "_native_multi_head_attention"}
 
+_NEVER_WATCHED = {ProcessKind.LOADER}
+_WORKING = {ProcessKind.LOADER, ProcessKind.POOL, ProcessKind.PYTHON}
+
 _watchers: "weakref.WeakSet[Watcher]" = weakref.WeakSet()
-_Startable = TypeVar("_Startable", threading.Thread, BaseProcess)
 
 
 class Watcher:
@@ -56,6 +60,7 @@ class Watcher:
 
     Paths under ``folder`` are reported as relative, and callers beyond ``root`` are left out.
     Without ``shows_views``, an operator that only makes a view of a tensor is not observed.
+    ``processes_followed`` says that the processes which this one starts have watchers of their own.
 
     An error of numlens's own never reaches the watched code, which could catch it or be blamed for
     it. Observing stops, ``on_error`` is told, and ``watching`` raises when its block ends.
@@ -67,7 +72,9 @@ class Watcher:
         root: FrameType | None = None,
         on_error: Callable[[Exception], None] = lambda _: None,
         shows_views: bool = True,
+        processes_followed: bool = False,
     ) -> None:
+        self._processes_followed = processes_followed
         self._shows_views = shows_views
         self._unshown: set[OpFunction] = set()
         self.locator = StackLocator(folder, root)
@@ -87,8 +94,9 @@ class Watcher:
         with ExitStack() as stack:
             # On a GPU, autograd's own threads would have no Python stack and their own numbering.
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-            stack.enter_context(_before_start(threading.Thread, self._watch_thread))
-            stack.enter_context(_before_start(BaseProcess, lambda _: self.note_process()))
+            stack.enter_context(replaced(threading.Thread, "start", self._start_thread))
+            stack.enter_context(starts.noticing_starts(self.note_process))
+            stack.callback(when_imported(internals.DYNAMO, partial(self._note_compiled, stack)))
             self._origins.start_thread()
             stack.enter_context(self._mode)
             self._observer = observer
@@ -114,6 +122,16 @@ class Watcher:
         """Let every later call run unobserved."""
         self._observer = None
 
+    def is_observing(self) -> bool:
+        """Whether the watch is on in this process, and tensors can be read now."""
+        return self._observer is not None and not is_capturing() and not internals.is_tracing()
+
+    def origin_here(self, operator: str) -> CallOrigin:
+        """The origin of work that begins now, and that the dispatcher does not see."""
+        origin = self._find_origin(operator, internals.current_node())
+        self._origins.of_this_thread().assign(internals.next_node_number(), origin)
+        return origin
+
     @contextmanager
     def suspended(self) -> Iterator[None]:
         """A block that runs at full speed, unobserved, unless the program has a mode of its own."""
@@ -126,11 +144,22 @@ class Watcher:
             if is_alone:
                 internals.push_mode(self._mode)
 
-    def note_process(self) -> None:
-        """Note that the calling line starts a process, whose work will not be seen."""
-        if self._observer is not None:
+    def note_process(self, start: ProcessStart) -> dict[str, str]:
+        """Note that the calling line starts a process, if its work will not be seen."""
+        unseen = _NEVER_WATCHED if self._processes_followed else _WORKING
+        if self._observer is not None and start.kind in unseen:
             with self.guarded():
-                self.unobserved.saw_process(self.locator.stack(sys._getframe()).site)
+                self.unobserved.saw_process(self.locator.stack(sys._getframe()).site, start.kind)
+        return {}
+
+    def leave_fork(self) -> None:
+        """End the copy of the watch that a forked process has."""
+        self.stop()
+        if internals.innermost_mode() is self._mode:
+            internals.pop_mode()
+
+    def _note_compiled(self, stack: ExitStack) -> None:
+        stack.callback(internals.noticing_compiled(self.unobserved.saw_compiled))
 
     def _fail(self, error: Exception) -> None:
         self.stop()
@@ -155,7 +184,9 @@ class Watcher:
                 if not internals.modes_on() and not any(map(internals.is_tracer, subclasses)):
                     return NotImplemented  # The subclass goes first, and its calls come back.
                 observer = None
-            if observer:
+            if observer and is_capturing():
+                self.unobserved.saw_capture(self.locator.stack(sys._getframe()).site)
+            elif observer:
                 call = self._describe(function, args, kwargs)
                 return self._handle(observer, call)
         except Exception as error:
@@ -176,7 +207,7 @@ class Watcher:
             if only_views and not self._shows_views and operator.name != "lift_fresh":
                 self._unshown.add(function)
         node = internals.current_node()
-        find_origin = partial(self._find_origin, operator, node)
+        find_origin = partial(self._find_origin, operator.name, node)
         return DispatchedCall(operator, args, kwargs, node is not None, find_origin)
 
     def _handle(self, observer: Observer, call: DispatchedCall) -> object:
@@ -215,11 +246,11 @@ class Watcher:
         if number > origins.next:
             origins.assign(number, call.origin())
 
-    def _find_origin(self, operator: Operator, node: Node | None) -> CallOrigin:
+    def _find_origin(self, operator: str, node: Node | None) -> CallOrigin:
         frame = sys._getframe(1)
         if node and self.locator.in_engine(frame) and (origin := self._origins.of(node)):
             return origin
-        return CallOrigin(self.locator.stack(frame), operator.name)
+        return CallOrigin(self.locator.stack(frame), operator)
 
     def _hook_sensitive_nodes(self) -> None:
         """Disable the mode during the nodes of ``_MODE_SENSITIVE`` calls.
@@ -251,8 +282,11 @@ class Watcher:
             if pushed:
                 internals.pop_mode()
 
-    def _watch_thread(self, thread: threading.Thread) -> None:
-        """Make a thread that is about to start turn the mode on for itself."""
+    def _start_thread(self, start: Callable[..., object], thread: threading.Thread) -> None:
+        """Start a thread that turns the mode on for itself."""
+        if self._observer is None:
+            start(thread)
+            return
         run = thread.run
 
         def watched() -> None:
@@ -268,33 +302,23 @@ class Watcher:
                 run()
 
         vars(thread)["run"] = watched
+        start(thread)
 
 
-@contextmanager
-def _before_start(kind: type[_Startable], hook: Callable[[_Startable], None]) -> Iterator[None]:
-    """Call ``hook`` with each thread or process that is about to start."""
-    original = kind.start
-
-    def start(self: _Startable) -> None:
-        hook(self)
-        original(self)
-
-    setattr(kind, "start", start)  # noqa: B010 - mypy refuses an assignment to a method
-    try:
-        yield
-    finally:
-        if kind.start is start:
-            setattr(kind, "start", original)  # noqa: B010
+def is_capturing() -> bool:
+    """Whether a CUDA graph is being captured, during which nothing may be copied to the host."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def _before_fork() -> None:
     for watcher in _watchers:
-        watcher.note_process()
+        if not starts.is_announced():
+            watcher.note_process(starts.of_copy())
 
 
 def _after_fork() -> None:
     for watcher in _watchers:
-        watcher.stop()
+        watcher.leave_fork()
 
 
 if hasattr(os, "register_at_fork"):

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 from numlens._catalog.finding import Finding, Findings
 from numlens._catalog.report import FindingReport
 from numlens._extras import require
+from numlens._launch.ignoring import IgnoreComments
+from numlens._launch.outcome import RunOutcome
 from numlens._report import render
 from numlens._torch.job import report_of
 
@@ -20,18 +22,19 @@ if TYPE_CHECKING:
 class TraceReport:
     """What ``numlens.trace`` has seen. Printing it gives the ``text`` format."""
 
-    def __init__(self, tracer: "Tracer") -> None:
+    def __init__(self, tracer: "Tracer", folder: str) -> None:
+        self._folder = folder
         self._tracer = tracer
 
     @property
     def findings(self) -> list[Finding]:
         """One finding for each site that would vary, in the order of their places."""
-        return Findings(self._tracer.findings())
+        return Findings(self._outcome().findings)
 
     @property
     def remarks(self) -> list[str]:
         """Sentences on the run as a whole, such as what could not be seen."""
-        return list(self._tracer.remarks())
+        return self._outcome().remarks
 
     def __str__(self) -> str:
         report = self._report()
@@ -46,7 +49,13 @@ class TraceReport:
         return fragment(self._report())
 
     def _report(self) -> FindingReport:
-        return report_of("trace", self._tracer.outcome())
+        return report_of("trace", self._outcome())
+
+    def _outcome(self) -> RunOutcome:
+        outcome, comments = self._tracer.outcome(), IgnoreComments(self._folder)
+        outcome.findings = [each for each in outcome.findings if not comments.ignores(each)]
+        outcome.remarks += comments.remarks()
+        return outcome
 
 
 def trace() -> AbstractContextManager[TraceReport]:
@@ -69,7 +78,8 @@ def _traced(root: FrameType) -> Iterator[TraceReport]:
     from numlens._torch.watcher import Watcher
     from numlens._trace.tracer import Tracer
 
-    watcher = Watcher(os.getcwd(), root)
+    folder = os.getcwd()
+    watcher = Watcher(folder, root)
     tracer = Tracer(watcher)
-    with watcher.watching(tracer):
-        yield TraceReport(tracer)
+    with tracer.tracing():
+        yield TraceReport(tracer, folder)

@@ -4,12 +4,16 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from numlens._catalog.report import FindingReport
+from numlens._catalog.evidence import RunReport
+from numlens._launch.ignoring import IgnoreComments
 from numlens._launch.jobs import JobContext, writing_temporary_files
 from numlens._launch.launcher import FinishedRun, launching
-from numlens._launch.outcome import RunOutcome
+from numlens._launch.outcome import RunOutcome, merge
+from numlens._launch.process_log import followed, unfollowed
 from numlens._launch.ranks import INTERRUPTED_TIMEOUT, Ranks
 from numlens._launch.script import Script
+from numlens._launch.starts import ProcessKind
+from numlens._phrases import few
 from numlens._report import Failure
 from numlens._torch.job import NOTHING_RAN, TorchJob, report_of
 from numlens._trace.impact import measure_impact
@@ -33,11 +37,11 @@ class TraceJob(TorchJob):
                 draft.replace(context.folder / _OUTCOME)
 
         draft, saving = context.folder / "draft", threading.RLock()
-        watcher = Watcher(context.home, on_error=context.give_up)
+        watcher = Watcher(context.home, on_error=context.give_up, processes_followed=True)
         tracer = Tracer(watcher, save)
         save()
         try:
-            with watcher.watching(tracer):
+            with tracer.tracing():
                 yield
         finally:
             save(complete=True)
@@ -45,13 +49,13 @@ class TraceJob(TorchJob):
 
 def trace_script(
     script: Script, ranks: Ranks, tell: Callable[[str], None], *, impact: bool, spare_stdout: bool
-) -> tuple[FindingReport, bool]:
+) -> tuple[RunReport, bool]:
     """The report, and whether the run was interrupted. ``tell`` is given each step of progress."""
     if impact:
         ranks.require_reruns("--impact", "Leave it out, or run one rank.")
     with launching(script, ranks, spare_stdout=spare_stdout, reruns=impact) as launcher:
         run = launcher.run(TraceJob())
-        outcome = _outcome(run, script)
+        outcome = traced_outcome(run, script)
         interrupted = run.interrupted
         try:
             if impact and not interrupted:
@@ -62,16 +66,27 @@ def trace_script(
         merged = ranks.merged(outcome, INTERRUPTED_TIMEOUT if interrupted else None)
     merged.findings.sort(key=lambda f: (f.impact is None, -(f.impact or 0), f.path, f.line))
     scope = f"on {ranks.size} ranks" if ranks.merging else ""
-    return report_of("trace", merged, scope=scope), interrupted
+    return report_of("trace", merged, [script], scope=scope), interrupted
 
 
-def _outcome(run: FinishedRun, script: Script) -> RunOutcome:
-    """What a run saved, with its errors."""
-    if not (run.folder / _OUTCOME).exists():
-        return RunOutcome(errors=run.errors, remarks=[] if run.errors else [NOTHING_RAN])
-    outcome = RunOutcome.from_json((run.folder / _OUTCOME).read_text("utf-8"))
-    outcome.errors += run.errors
-    if not outcome.complete and run.own_error is None:
+def traced_outcome(run: FinishedRun, script: Script) -> RunOutcome:
+    """What the processes of a run saved, with its errors."""
+    saved = [
+        (identity, RunOutcome.from_json((folder / _OUTCOME).read_text("utf-8")))
+        for identity, folder in followed(run.folder)
+        if (folder / _OUTCOME).exists()
+    ]
+    outcome = merge([(None, each) for _, each in saved]) if saved else RunOutcome()
+    comments, unseen = IgnoreComments(), unfollowed(run.folder)
+    outcome.findings = [finding for finding in outcome.findings if not comments.ignores(finding)]
+    outcome.remarks += [*comments.remarks(), *unseen.others]
+    outcome.errors += run.errors or [Failure(path=script.name, message=x) for x in unseen.pythons]
+    if not saved and not outcome.errors:
+        outcome.remarks.append(NOTHING_RAN)
+    cut_short = [identity for identity, each in saved if not each.complete]
+    if stopped := [each.described() for each in cut_short if each.kind is ProcessKind.PYTHON]:
+        outcome.remarks.append(f"the calls of {few(stopped)} are not all counted: it was stopped.")
+    if any(each.kind is ProcessKind.MAIN for each in cut_short) and run.own_error is None:
         if run.script_error is None:
             outcome.errors.append(Failure(path=script.name, message=_CUT_SHORT))
         else:

@@ -1,8 +1,6 @@
 """``--impact``: how far a script's results move when one site's sums are reordered."""
 
-import os
 import pickle
-import random
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +12,10 @@ from numlens._catalog.finding import Finding, Note
 from numlens._launch.jobs import JobContext, writing_temporary_files
 from numlens._launch.launcher import FinishedRun, Launcher
 from numlens._launch.outcome import RunOutcome
+from numlens._launch.process_log import followed
 from numlens._launch.ranks import Ranks
+from numlens._launch.starts import ProcessKind
+from numlens._pins.pins import Pin, Pins
 from numlens._report import Failure
 from numlens._torch.job import TorchJob
 from numlens._trace.target import ReorderTarget
@@ -38,20 +39,14 @@ class ReorderJob(TorchJob):
 
     target: ReorderTarget | None = None
 
-    def prepare(self) -> None:
-        random.seed(0)
+    follows = frozenset({ProcessKind.PYTHON})  # A pool's results come in any order.
 
     @contextmanager
     def watching(self, context: JobContext) -> Iterator[None]:
-        import numpy
-        import torch
-
         from numlens._torch.watcher import Watcher
         from numlens._trace.reorder import Reorderer
         from numlens._trace.results import capturing_results
 
-        torch.manual_seed(0)
-        numpy.random.seed(0)
         watcher = Watcher(context.home, on_error=context.give_up)
         reorderer = Reorderer(watcher, self.target)
         with capturing_results(context.folder / _RESULTS, watcher, reorderer):
@@ -71,12 +66,12 @@ def measure_impact(
     targets = sorted({ReorderTarget(*target) for own in by_rank for target in own})
     if not targets:
         return
-    environment = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED") or "0"}
+    pins = Pins().without(Pin.DETERMINISTIC)
 
     def rerun(target: ReorderTarget | None, number: int) -> FinishedRun:
         what = f"{target.path}:{target.line} in another order" if target else "a baseline"
         tell(f"impact run {number} of {len(targets) + _PLAIN_RUNS}: {what}")
-        run = launcher.run(ReorderJob(target), environment)
+        run = launcher.run(ReorderJob(target), participants=[pins])
         if run.interrupted:
             raise KeyboardInterrupt
         return run
@@ -116,7 +111,7 @@ def _with_impact(finding: Finding, baseline: FinishedRun, run: FinishedRun) -> F
     """The finding with its impact, or with a note on why that is not known."""
     if run.script_error:
         reason = f"in another order, {run.script_error.message}"
-    elif not (run.folder / _REORDERED).exists():
+    elif not any((each.folder / _REORDERED).exists() for each in followed(run.folder)):
         reason = "numlens cannot imitate another order for it, so its impact is not known"
     else:
         return replace(finding, impact=_largest_change(baseline, run))
@@ -132,7 +127,8 @@ def _largest_change(baseline: FinishedRun, run: FinishedRun) -> float:
 
 
 def _results(run: FinishedRun) -> Iterator["Floats"]:
-    if (path := run.folder / _RESULTS).exists():
-        with open(path, "rb") as file:
-            while file.peek(1):
-                yield pickle.load(file)
+    for process in followed(run.folder):
+        if (path := process.folder / _RESULTS).exists():
+            with open(path, "rb") as file:
+                while file.peek(1):
+                    yield pickle.load(file)

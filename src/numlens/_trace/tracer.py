@@ -1,12 +1,13 @@
 """The observer behind ``trace``: it assesses the calls that the catalog knows, site by site."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
 
 from numlens._catalog import show_version, wording
-from numlens._catalog.finding import Finding, Note, note_at
+from numlens._catalog.finding import CALLED_FROM, Finding, Note, note_at
 from numlens._catalog.model import Phase
 from numlens._launch.outcome import RunOutcome
 from numlens._phrases import few
@@ -14,8 +15,9 @@ from numlens._source import Location
 from numlens._torch.catalog_match import CatalogMatcher, Match, torch_version
 from numlens._torch.operators import DispatchedCall
 from numlens._torch.risk import GRAIN, Risk, RiskAssessment, assess
-from numlens._torch.sites import line_of
+from numlens._torch.setup import describe_setup
 from numlens._torch.watcher import Watcher
+from numlens._trace.settings import CONVOLUTIONS, SettingFindings
 
 _CALLERS_SHOWN = 10  # A library's function can have hundreds.
 
@@ -42,9 +44,17 @@ class Tracer:
         self._matcher = CatalogMatcher(watcher.locator)
         self._tallies: dict[tuple[Location, str], _SiteTally] = {}
         self._dormant: dict[Location, None] = {}
+        self._settings = SettingFindings(watcher, changed)
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        with self._watcher.watching(self), self._settings.watching():
+            yield
 
     def __call__(self, call: DispatchedCall) -> object:
         result = call.run()
+        if call.operator.kernel in CONVOLUTIONS:
+            self._settings.saw_convolution(call)
         for match in self._matcher.of(call):
             try:
                 assessment = assess(match.active, call, result)
@@ -56,11 +66,12 @@ class Tracer:
         return result
 
     def findings(self) -> list[Finding]:
-        return [_finding(tally) for _, tally in sorted(self._tallies.copy().items())]
+        found = [_finding(tally) for _, tally in sorted(self._tallies.copy().items())]
+        return sorted(found + self._settings.findings(), key=lambda x: (x.path, x.line, x.column))
 
     def remarks(self) -> Iterator[str]:
         found = {site for site, _ in self._tallies.copy()}
-        if dormant := [line_of(site) for site in self._dormant.copy() if site not in found]:
+        if dormant := [site.line_name for site in self._dormant.copy() if site not in found]:
             yield (
                 f"repeated indices at {few(dormant)} did not race on the CPU, but will with "
                 f"{GRAIN:,} elements or more and several threads."
@@ -77,6 +88,7 @@ class Tracer:
             remarks=list(self.remarks()) if complete else [],
             operations=self._watcher.operations,
             framework_version=show_version(torch_version()),
+            setup=describe_setup() if complete else {},
             complete=complete,
         )
 
@@ -102,7 +114,7 @@ def _finding(tally: _SiteTally) -> Finding:
     mode = "raises" if tally.raises else behaviour.mode
     callers = list(tally.callers)
     notes = [Note(message=tally.assessment.reason)] if tally.assessment.reason else []
-    notes += [note_at(caller, "called from here") for caller in callers[:_CALLERS_SHOWN]]
+    notes += [note_at(caller, CALLED_FROM) for caller in callers[:_CALLERS_SHOWN]]
     if len(callers) > _CALLERS_SHOWN:
         notes.append(Note(message=f"and from {len(callers) - _CALLERS_SHOWN} more places"))
     return Finding(

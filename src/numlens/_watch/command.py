@@ -64,7 +64,7 @@ def watch_script(
         outcome = outcome_of(run)
         if outcome.faults:
             launcher.stop_other_ranks()
-        if ranks.size > 1:
+        if ranks.size != 1:
             timeout = INTERRUPTED_TIMEOUT if run.interrupted else None
             texts = ranks.gathered(outcome.to_json(), timeout)
             outcome = merged([(rank, WatchOutcome.from_json(text)) for rank, text in texts])

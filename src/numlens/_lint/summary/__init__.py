@@ -13,8 +13,8 @@ from numlens._lint.summary.flow import Flow
 from numlens._lint.summary.sorting import may_wrap_in_sorted
 from numlens._lint.summary.statements import StatementReader
 from numlens._lint.summary.terms import CALLS, STORES, USES, ScopeHeader, Summary
-from numlens._lint.suppressions import read_suppressions
 from numlens._source.reading import PythonText
+from numlens._source.suppressions import read_suppressions
 
 __all__ = ["summarise"]
 
