@@ -1,13 +1,29 @@
 """Telling ranks apart, and merging what they found."""
 
+import pytest
+
 from numlens._catalog.finding import Finding, Note
 from numlens._launch.outcome import RunOutcome, merge
 from numlens._launch.ranks import Ranks
 
 
-def test_another_launcher_gets_a_file_a_rank(monkeypatch, tmp_path):
-    monkeypatch.setenv("OMPI_COMM_WORLD_RANK", "3")
-    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "4")
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "4"},
+        {"PALS_RANKID": "3"},
+        {"PMIX_RANK": "3"},
+        {
+            "FLUX_TASK_RANK": "3",
+            "FLUX_JOB_SIZE": "4",
+            "SLURM_PROCID": "0",
+            "SLURM_STEP_NUM_TASKS": "2",
+        },
+    ],
+)
+def test_another_launcher_gets_a_file_a_rank(monkeypatch, tmp_path, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
     ranks = Ranks()
     assert ranks.reports and ranks.output(tmp_path / "out.json").name == "out.rank3.json"
 

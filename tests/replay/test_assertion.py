@@ -2,7 +2,12 @@
 
 import itertools
 import re
+import subprocess
+import sys
+from collections import deque
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -143,6 +148,18 @@ DIFFERING = {
             batch * 2
         """,
     ),
+    "the statistics of a batch norm": (
+        "ND290",
+        "layer = nn.BatchNorm1d(3, momentum=call / 2)\nlayer(torch.eye(3))  # here",
+    ),
+    "a saved entry": ("ND290", "torch.save({'w': torch.ones(2), 'ids': [call]}, 'a.pt')  # here"),
+    "a saved array": ("ND290", "torch.ones(1)\nnp.savez('a.npz', ids=np.full(2, call))  # here"),
+    "tensors in another order": (
+        "ND290",
+        "parts = [torch.ones(2), torch.zeros(2)]\ntorch.stack(parts[:: 1 - 2 * call])  # here",
+    ),
+    "another of two tensors": ("ND290", "x = torch.arange(4.0).unbind()\nx[call].sin()  # here"),
+    "memory of another size": ("ND290", "torch.empty(call + 1).fill_(2)  # here"),
     "unwritten memory": (
         "ND106",
         "x = torch.empty(4); x[:3] = 1; y = x.clone()\ny.sum()  # here",
@@ -199,6 +216,13 @@ AGREEING = {
         nn.BatchNorm1d(2).eval()(x), nn.EmbeddingBag(3, 2)(torch.tensor([[0, 1]]))
     """,
     "a tensor that is resized after use": "x = torch.ones(2) + 1; x.resize_(99)",
+    "a line with a comment": "x = torch.tensor([call])  # numlens: ignore[ND290]\nx + 1",
+    "a saved set, and a path of the run's own": """
+        import os
+        os.makedirs(folder := os.path.abspath(f"run{call}"))
+        words = {"a": 1, "b": 2} if call else {"b": 2, "a": 1}
+        torch.save({"words": words, "best": f"{folder}/best.pt"}, f"{folder}/last.pt")
+    """,
     "not a number": "torch.zeros(3) / 0",
 }
 
@@ -286,6 +310,40 @@ def test_returned_values_are_compared():
     calls = itertools.count()
     assert "return different values" in failure(lambda: {"loss": [next(calls), torch.ones(2)]})
     numlens.assert_reproducible(lambda: (object(), float("nan"), torch.ones(2).numpy()))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: SimpleNamespace(history=deque([n])),
+        lambda n: {frozenset({n, "a"})},
+        lambda n: torch.nn.Dropout(n / 2),
+        lambda n: np.random.default_rng(n),
+        lambda n: np.array([None, n]),
+    ],
+)
+def test_returned_objects_are_compared_by_their_contents(make):
+    calls = itertools.count()
+    assert "return different values" in failure(lambda: make(next(calls)))
+    numlens.assert_reproducible(lambda: make(0))
+
+
+async def later():
+    return torch.randn(1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [later, lambda: (torch.randn(1) for _ in "a"), lambda: {"losses": map(torch.randn, [1])}],
+)
+def test_work_that_has_not_run_is_refused(function):
+    with pytest.raises(numlens.NumlensError, match="has not run"):
+        numlens.assert_reproducible(function)
+
+
+def test_a_process_that_cannot_be_seen_is_refused():
+    with pytest.raises(numlens.NumlensError, match="cannot see the processes started at"):
+        numlens.assert_reproducible(lambda: subprocess.run([sys.executable, "-c", ""]))
 
 
 def test_an_error_in_the_function_passes_through():

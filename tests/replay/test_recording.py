@@ -6,18 +6,19 @@ import tracemalloc
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from numlens._replay.compare import compare
 
 from numlens import NumlensError
 from numlens._catalog.report import FindingReport
-from numlens._replay.diagnosis import diagnose, unwritten_read
-from numlens._replay.recording import (
+from numlens._replay.recording import Recording, RecordingWriter
+from numlens._replay.records import (
+    DrawKind,
+    EventFlow,
     RecordedStep,
-    Recording,
     RecordingEnd,
     RecordingHeader,
-    RecordingWriter,
+    ResultPart,
 )
+from numlens._replay.verdict import RunJudge, unwritten_reads
 from numlens._report import FORMATS, render
 from numlens._source import Location
 
@@ -42,8 +43,14 @@ def write(path, results=(1, 2, 3)):
     writer = RecordingWriter(path, RecordingHeader())
     step, wrap = writer.define(STEP), writer.define(STEP._replace(role="wraps"))
     writer.unwritten(step, wrap)
-    for result in results:
-        writer.event(step, result, 0, 0, [[5, wrap, 6]])
+    for block, result in enumerate(results):
+        flow = EventFlow(reads=[block], writes_whole=[block + 1], writes_part=[], freed=[block])
+        writer.event(step, (result, 0, 0), [[5, wrap, 6, 0]], flow)
+    writer.draw(step, DrawKind.RANDOM, result)
+    writer.read(step, [block])
+    writer.result(
+        writer.define(STEP._replace(role="saves")), "a.pt", [ResultPart("w", result, [3])]
+    )
     writer.end(END)
     return path
 
@@ -58,9 +65,9 @@ def use(path, sound):
         return
     other = Recording(sound, "run 1")
     for pair in ((recording, other), (other, recording)):
-        diagnosis = diagnose(compare(*pair, same_source=False), *pair)
-        findings = [diagnosis and diagnosis.finding, unwritten_read(pair[1])]
-        report = FindingReport(command="replay", findings=[f for f in findings if f])
+        diagnoses = RunJudge(pair[:1], pair[1:], same_source=False).judge().diagnoses
+        findings = [diagnosis.finding for diagnosis in diagnoses] + unwritten_reads(pair[1:])
+        report = FindingReport(command="replay", findings=findings)
         assert all(render(report, name) for name in FORMATS if report.findings)
 
 
@@ -82,7 +89,7 @@ def test_a_file_that_passed_through_windows_is_read(tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda data: data.replace(b'"version": 1', b'"version": 2'), "version 2 of the format"),
+        (lambda data: data.replace(b'"version": 2', b'"version": 3'), "version 3 of the format"),
         (lambda data: data[:-9], "cut short"),
         (lambda data: data.replace(b"[0,2,", b"[9,2,"), "line 6 is damaged"),
         (lambda data: data.replace(b"[0,2,", b"[" * 99_999), "line 6 is damaged"),
@@ -98,7 +105,7 @@ def test_a_bad_file_is_refused(tmp_path, change, words):
 
 
 @FUZZ
-@given(st.integers(0, 700), st.integers(0, 20), st.binary(max_size=6))
+@given(st.integers(0, 1200), st.integers(0, 20), st.binary(max_size=6))
 def test_damaged_bytes(tmp_path, start, length, patch):
     data = write(tmp_path / "sound").read_bytes()
     (tmp_path / "damaged").write_bytes(data[:start] + patch + data[start + length :])
@@ -124,8 +131,8 @@ def test_a_wrong_value_anywhere(tmp_path, route, value):
 def test_memory_does_not_grow_with_the_length_of_a_run(tmp_path):
     def peak(length):
         tracemalloc.start()
-        paths = [write(tmp_path / name, range(length)) for name in "ab"]
-        assert compare(*(Recording(path, "run") for path in paths)).agreed == length
+        paths = [write(tmp_path / str(start), range(start, start + length)) for start in (0, 1)]
+        assert len(RunJudge(*([Recording(path, "run")] for path in paths)).judge().diagnoses) == 1
         _, size = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return size

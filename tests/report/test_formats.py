@@ -150,7 +150,7 @@ def test_users_text_stays_text(text):
     assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in row)
     commands = out["github"].splitlines()
     properties = [re.fullmatch(r"::\w+ ([^:]*)::.*", line)[1].split(",") for line in commands]
-    assert [len(listed) for listed in properties] == [6, 2]
+    assert [len(listed) for listed in properties] == [6, 2, 1]
     assert Tags(out["html"]).names == Tags(render(hostile("a"), "html")).names
 
 

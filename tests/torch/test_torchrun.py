@@ -79,3 +79,12 @@ def test_numlens_failing_on_one_rank_is_named_and_saves_nothing(source, torchrun
 def test_impact_across_ranks(source, torchrun):
     source(TRAIN + "    print(y.tolist())\n")
     assert all(f["impact"] > 0 for f in torchrun("trace", "--impact", "script.py").findings)
+
+
+@pytest.mark.exhaustive
+def test_compare_names_the_rank_on_which_the_runs_part(source, torchrun):
+    source(TRAIN)
+    assert torchrun("compare", "script.py", "script.py").returncode == 0
+    run = torchrun("compare", "script.py", "script.py vary")
+    assert (run.findings[0]["op"], run.findings[0]["ranks"]) == ("batch", [1])
+    assert run.report["comparison"]["parted_at"] == 3

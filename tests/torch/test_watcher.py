@@ -11,6 +11,7 @@ import torch
 
 import numlens
 from numlens._torch import internals, origins
+from numlens._torch.generator_states import global_state
 from numlens._torch.watcher import Watcher
 from tests.torch.scripts import posix, traced
 
@@ -67,6 +68,31 @@ def test_it_says_what_it_could_not_see(with_data):
     assert f"numlens_test::mystery at script.py:{kernel}" in said
     assert f"worker processes started at script.py:{loader}." in said
     assert f"prefetch (script.py:{daemon})" in said
+
+
+def test_nothing_is_read_while_a_cuda_graph_is_captured(with_data, monkeypatch):
+    script = with_data("""
+        capturing.append(True)
+        v.cumsum(0)  # here
+        capturing.clear()
+    """)
+    capturing = []
+    with numlens.trace() as report, monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "is_initialized", lambda: True)
+        patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: bool(capturing))
+        script.run(capturing=capturing)
+    assert not report.findings
+    assert f"CUDA graph at script.py:{script.marked[0]}," in report.remarks[0]
+
+
+@pytest.mark.parametrize("kind", ["mps", "xpu"])
+def test_the_generators_of_other_devices_are_read(monkeypatch, kind):
+    state = torch.zeros(8, dtype=torch.uint8)
+    backend = SimpleNamespace(is_available=lambda: True, get_rng_state=lambda device: state)
+    monkeypatch.setattr(torch, kind, backend)
+    before = global_state(torch.device(kind))
+    state += 1
+    assert before.digest != global_state(torch.device(kind)).digest
 
 
 def test_a_native_extension_is_named(tmp_path, monkeypatch):

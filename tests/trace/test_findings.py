@@ -116,6 +116,27 @@ CASES = {
             y = F.scaled_dot_product_attention(q, q, q)
         back(y)
     """,
+    "least squares": """
+        square = v.view(6, 4)
+        torch.linalg.lstsq(square, square)  # here
+        torch.linalg.lstsq(square, square, driver="gelsy")  # here
+        torch.linalg.lstsq(square, square, driver="gelsd")
+    """,
+    "comments": """
+        v.cumsum(0)  # numlens: ignore
+        # numlens: ignore[ND1]
+        v.cumsum(0)
+        v.cumsum(0)  # numlens: ignore[ND102]  # here
+    """,
+    "tuning": """
+        layer = nn.Conv2d(2, 2, 3)
+        setattr(torch.backends.cudnn, "benchmark", True)
+        torch.backends.cudnn.benchmark = False
+        layer(image)
+        setattr(torch.backends.cudnn, "benchmark", True)  # here
+        layer(image)
+        torch.backends.cudnn.benchmark = False
+    """,
     "inference mode": """
         with torch.inference_mode():
             F.cross_entropy(image, torch.randint(2, (1, 7, 7)))  # here

@@ -100,9 +100,9 @@ class RunReport(FindingReport):
         return {"remarks": list(self.remarks), "evidence": evidence}
 
 
-def setup_notes(setups: Mapping[str, Mapping[str, str]]) -> Iterator[Note]:
-    """A note for each way in which two runs' machines differ. The keys are the runs' labels."""
-    (first, theirs), (second, ours) = setups.items()
+def setup_notes(*setups: tuple[str, Mapping[str, str]]) -> Iterator[Note]:
+    """A note for each way in which two runs' machines differ. Each setup follows its run's label."""
+    (first, theirs), (second, ours) = setups
     for key, text in ours.items():
         if theirs.get(key, text) != text:
             yield Note(message=f"{key}: {theirs[key]} in {first}, {text} in {second}")

@@ -39,6 +39,7 @@ class CallLog:
         self._locator = locator
         self._sketcher = sketcher
         self._numbers: dict[int, tuple[weakref.ref[Module], int]] = {}
+        self._written: dict[RecordedModule, int] = {}
         self._roots: Counter[str] = Counter()
         self._calls: dict[tuple[int, bool], list[ModuleCall]] = {}
         self._moment = 0
@@ -63,7 +64,7 @@ class CallLog:
         call = ModuleCall(
             self._number(module),
             site_here(self._locator),
-            torch.is_grad_enabled(),
+            False,
             is_outermost,
             1,
             [self._moment],
@@ -76,10 +77,12 @@ class CallLog:
 
     def finish(self, opened: OpenCall, result: object) -> None:
         passed_on = set() if isinstance(result, Tensor) else set(map(id, opened.given))
-        outputs = [(path, x) for path, x in tensors_in(result) if id(x) not in passed_on]
+        returned = list(tensors_in(result))
+        outputs = [(path, x) for path, x in returned if id(x) not in passed_on]
         sketches = {path: self._sketcher.remembered(x) for path, x in outputs}
         self._moment += 1
         call = opened.call._replace(
+            trains=torch.is_grad_enabled() and any(x.requires_grad for _, x in returned),
             moments=[*opened.call.moments, self._moment],
             generator=[*opened.call.generator, torch_generators()],
             outputs=sketches
@@ -98,11 +101,10 @@ class CallLog:
         known = self._numbers.get(id(module))
         if known is None or known[0]() is not module:
             kind = type(module).__name__
-            # A module that a forward makes on the fly would otherwise get a new number each time.
-            self._roots[kind] += (
-                bool(next(module.parameters(), None) is not None) or not self._roots[kind]
-            )
-            count = self._roots[kind]
+            # Modules without weights share a name, since a program may make one at each step.
+            has_weights = next(module.parameters(), None) is not None
+            self._roots[kind] += has_weights
+            count = self._roots[kind] if has_weights else 1
             self._define(module, kind if count == 1 else f"{kind} {count}", "")
         return self._numbers[id(module)][1]
 
@@ -113,7 +115,9 @@ class CallLog:
         own = [x for x in module.parameters(recurse=False) if not torch.nn.parameter.is_lazy(x)]
         shapes = " ".join(str(list(parameter.shape)) for parameter in own)
         record = RecordedModule(root, path, type(module).__name__, shapes, self._forward(module))
-        self._numbers[id(module)] = (weakref.ref(module), self._writer.module(record))
+        if record not in self._written:
+            self._written[record] = self._writer.module(record)
+        self._numbers[id(module)] = (weakref.ref(module), self._written[record])
         for name, child in module.named_children():
             self._define(child, root, f"{path}.{name}" if path else name)
 

@@ -167,7 +167,7 @@ def _compare_runs(
     outcome.remarks += [text for each in (*first, *second) if each.end for text in each.end.remarks]
     if lone := [each.header.process for each in (*first[len(second) :], *second[len(first) :])]:
         outcome.remarks.append(f"not seen: {few(lone)}, which only one run has.")
-    differences = tuple(setup_notes({"run 1": _setup(first), "run 2": outcome.setup}))
+    differences = setup_notes(("run 1", _setup(first)), ("run 2", outcome.setup))
     outcome.remarks += [f"{note.message}." for note in differences]
     for each in found:
         outcome.errors += [Failure(path=name, message=text) for text in each.errors]

@@ -1,6 +1,6 @@
 """Going through the steps that two processes share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -48,7 +48,6 @@ def compare_processes(first: ProcessRun, second: ProcessRun, rtol: float) -> Pro
         except NumlensError as error:
             return ProcessComparison(errors=[str(error)])
     _walk(first, second, rtol, found)
-    found.remarks += _left_out(first, second, found)
     if where := second.header.process:
         found.findings = [
             replace(x, notes=(*x.notes, Note(message=f"in {where}"))) for x in found.findings
@@ -61,11 +60,14 @@ def _walk(first: ProcessRun, second: ProcessRun, rtol: float, found: ProcessComp
     ones = islice(first.steps(), found.start.first, None)
     others = islice(second.steps(), found.start.second, None)
     shown: tuple[str, Sequence[Gap]] | None = None
+    called: tuple[set[int], set[int]] = (set(), set())
     last: tuple[OptimizerStep, OptimizerStep] | None = None
     for number, (one, other) in enumerate(zip(ones, others, strict=False), skipped + 1):
         if bool(one.optimizer) != bool(other.optimizer):
             break
         gaps = gaps_of(one, other, pairs, is_resumed=0 < skipped == number - 1)
+        for modules, step in zip(called, (one, other), strict=True):
+            modules.update(call.module for call in step.calls if call.trains)
         name = f"step {number}" if other.optimizer else "the end"
         if other.optimizer:
             found.steps, last = found.steps + 1, (one, other)
@@ -79,6 +81,8 @@ def _walk(first: ProcessRun, second: ProcessRun, rtol: float, found: ProcessComp
                     name, (one, other), gaps, second.modules, rtol
                 ).findings()
         found.largest = max(found.largest, largest)
+    found.remarks += _left_out(1, first, called[0] - set(pairs.values()), found)
+    found.remarks += _left_out(2, second, called[1] - set(pairs), found)
     if last is not None and shown is not None:
         found.plots = [curves.plot(rtol), layer_plot(*shown, second.modules, rtol)]
         theirs, ours = (step.total(Quantity.AFTER) for step in last)
@@ -88,18 +92,13 @@ def _walk(first: ProcessRun, second: ProcessRun, rtol: float, found: ProcessComp
         found.results.append(ResultEvidence(name, second.header.process, agrees, digests))
 
 
-def _left_out(first: ProcessRun, second: ProcessRun, found: ProcessComparison) -> list[str]:
-    """Remarks on what only one of the runs has."""
-    remarks, pairs = [], paired_modules(first, second)
-    sides = (
-        (first, found.start.first, set(pairs.values())),
-        (second, found.start.second, set(pairs)),
-    )
-    for number, (run, skipped, paired) in enumerate(sides, 1):
-        if skipped:
-            remarks.append(f"run {3 - number} joins run {number} at step {skipped + 1}.")
-        if (rest := run.step_count - skipped - found.steps) > 0:
-            remarks.append(f"not seen: the last {counted(rest, 'step')} of run {number}.")
-        if lone := [module.name for n, module in enumerate(run.modules) if n not in paired]:
-            remarks.append(f"not seen: the outputs of {few(lone)}, which only run {number} has.")
-    return remarks
+def _left_out(
+    number: int, run: ProcessRun, lone: set[int], found: ProcessComparison
+) -> Iterator[str]:
+    """Remarks on what only one run has. ``lone`` are its modules that have no counterpart."""
+    if skipped := found.start[number - 1]:
+        yield f"run {3 - number} joins run {number} at step {skipped + 1}."
+    if (rest := run.step_count - skipped - found.steps) > 0:
+        yield f"not seen: the last {counted(rest, 'step')} of run {number}."
+    if names := [run.modules[module].name for module in sorted(lone)]:
+        yield f"not seen: the outputs of {few(names)}, which only run {number} has."

@@ -34,7 +34,7 @@ class ModuleCall(NamedTuple):
     site: Sequence[Location]
     """The calling line, and then its callers."""
     trains: bool
-    """Whether gradients were on."""
+    """Whether a gradient can flow back through its output."""
     is_outermost: bool
     repeats: int
     moments: Sequence[int]

@@ -45,8 +45,9 @@ class TorchPins:
 
         def switch(original: Callable[..., object], *args: object, **kwargs: object) -> None:
             original(*args, **kwargs)
-            if not torch.are_deterministic_algorithms_enabled() and (place := self._place()):
+            if not torch.are_deterministic_algorithms_enabled() and not _is_called_by_torch():
                 use(True, warn_only=True)
+                place = self._place()
                 self._say(f"{place} turns deterministic mode off. It stays on, with warn_only.")
 
         use(True, warn_only=warn_only)
@@ -59,8 +60,8 @@ class TorchPins:
 
     def hold_cudnn(self) -> None:
         def set_benchmark(original: Callable[..., object], wanted: object) -> None:
-            if wanted and (place := self._place()):
-                self._say(f"{place} turns cudnn.benchmark on. It stays off.")
+            if wanted:
+                self._say(f"{self._place()} turns cudnn.benchmark on. It stays off.")
             original(False)
 
         torch.backends.cudnn.benchmark = False
@@ -70,7 +71,7 @@ class TorchPins:
         def notice(loader: Loader) -> None:
             if is_unordered(loader):
                 self._say(
-                    f"not pinned: the order of the batches at {self._place() or 'a line'}, since "
+                    f"not pinned: the order of the batches at {self._place()}, since "
                     "its DataLoader has in_order=False."
                 )
 
@@ -83,7 +84,7 @@ class TorchPins:
         if driver in (None, "gelsy"):
             driver = "gelsd"
             self._say(
-                f'lstsq at {self._place() or "a line"} runs with driver="gelsd", since its default '
+                f'lstsq at {self._place()} runs with driver="gelsd", since its default '
                 "driver can be wrong under deterministic mode."
             )
         real = a.real.dtype
@@ -105,9 +106,12 @@ class TorchPins:
                 "trace` lists all such, with replacements. To run on regardless, add --warn-only."
             )
 
-    def _place(self) -> str | None:
-        """The calling line. None if that is PyTorch's own, which puts back what it changes."""
+    def _place(self) -> str:
         frames = calling_frames(sys._getframe())
-        if not frames or frames[0].f_code.co_filename.startswith(TORCH_FOLDER):
-            return None
-        return frame_location(frames[-1], self._home).line_name
+        return frame_location(frames[-1], self._home).line_name if frames else "a line"
+
+
+def _is_called_by_torch() -> bool:
+    """PyTorch puts back the settings that it changes."""
+    frames = calling_frames(sys._getframe())
+    return not frames or frames[0].f_code.co_filename.startswith(TORCH_FOLDER)

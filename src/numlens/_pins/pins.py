@@ -27,7 +27,7 @@ class Pin(StrEnum):
     CUDNN = auto()
 
 
-PINNED = {
+_PINNED = {
     Pin.RANDOM: "random",
     Pin.NUMPY: "NumPy's global generator",
     Pin.ENTROPY: "generators that are made without a seed",
@@ -57,7 +57,7 @@ class Pins(Participant):
 
     def sentence(self) -> str:
         """What is pinned."""
-        return f"pinned with seed {self.seed}: {listed([PINNED[pin] for pin in self.in_order()])}."
+        return f"pinned with seed {self.seed}: {listed([_PINNED[pin] for pin in self.in_order()])}."
 
     def as_data(self) -> dict[str, object]:
         """For a report's evidence."""

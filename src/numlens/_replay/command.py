@@ -23,7 +23,7 @@ from numlens._replay.wording import NO_REACH
 from numlens._torch.job import report_of
 
 _NO_PROOF = (
-    "the runs agree, which is no proof: a race shows only some of the time, and a GPU has more. "
+    "agreement is no proof: a race shows only some of the time, and a GPU has more. "
     "`numlens trace` lists what could still vary."
 )
 _NEVER_SEEN = (
@@ -73,7 +73,7 @@ def replay(
             session.save_first(ranks.own(options.save), outcome)
         if options.finds_pins and options.pins:
             search = PinSearch(session, options.pins, ranks, tell)
-            outcome = search.outcome(outcome)
+            outcome, compared = search.outcome(outcome), session.runs
         outcome = _causes_first(ranks.merged(outcome))
     if compared > 1 and not outcome.differs and not outcome.errors:
         outcome.remarks += [_NEVER_SEEN, _NO_PROOF, *_hash_seed_remark(options.pins)]

@@ -23,7 +23,8 @@ class ContentDigester:
     """Equal contents get equal digests in any process. A set's or a mapping's order is no content.
 
     ``saw`` is given each tensor. With ``started``, the time at which the run began, the path of one
-    of the run's own output files counts for nothing, since many programs number or date those.
+    of the run's own output files counts for nothing outside a list, since many programs number or
+    date those.
     """
 
     def __init__(
@@ -68,7 +69,7 @@ class ContentDigester:
             children = dict(value.named_children())
             return self._in_order([settings, *internals.own_tensors(value), children], in_list)
         if isinstance(value, Mapping):
-            return sum(self._in_order(item, in_list) for item in list(value.items())) % _MODULUS
+            return sum(self._in_order(item, False) for item in list(value.items())) % _MODULUS
         if isinstance(value, Set):
             return sum(self._of(member, True) for member in value) % _MODULUS
         if isinstance(value, (list, tuple)):

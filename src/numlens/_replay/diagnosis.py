@@ -100,6 +100,8 @@ def of_operation(one: RecordedEvent, other: RecordedEvent, second: Recording) ->
     if one.flow and other.flow and one.flow.inputs_in_order != other.flow.inputs_in_order:
         same_set = one.flow.inputs_in_any_order == other.flow.inputs_in_any_order
         return placed(step, causes.REORDERED if same_set else causes.OTHER_INPUTS)
+    if one.flow and other.flow and one.flow.size != other.flow.size:
+        return placed(step, causes.ARGUMENT)
     if step.race == COMPILED_CODE:
         cause = DifferenceCause(step.race, f"a race: {{}} {COMPILED_WHY}", rules()[step.race].cure)
         return placed(step, cause, mode="fixed")

@@ -65,7 +65,7 @@ class DifferenceFinder:
         self, first: Recording, second: Recording, others: Sequence[tuple[bool, RecordedDraw]] = ()
     ) -> None:
         self.differences: list[RunDifference] = []
-        self.agreed = 0
+        self._agreed = 0
         self.agree_again = 0
         """How many operations agree at the end, after the last that differs."""
         self._first, self._second = first, second
@@ -81,6 +81,7 @@ class DifferenceFinder:
         self._loader_seed: RecordedStep | None = None
         self._unread: dict[RecordedStep, tuple[int, int, int]] = {}
         self._result_marks: dict[tuple[ResultKey, str], int] = {}
+        self._result_times: dict[ResultKey, tuple[int, int]] = {}
         self._sources = Workspace()
 
     def compare(self, same_source: bool, failed: bool) -> None:
@@ -94,15 +95,14 @@ class DifferenceFinder:
                 self._follow(*item)
                 self._position += 1
         self._take_in(self._second.trailing)
-        end = (self.agreed, self._position)
         for step, (agreed, position, size) in self._unread.items():
-            self.agreed, self._position = agreed, position
+            self._agreed, self._position = agreed, position
             self._add(diagnosis.of_unread_array(step), size)
-        self.agreed, self._position = end
 
     def explain_result(self, step: RecordedStep, parts: Sequence[str]) -> None:
         """Credit a result whose ``parts`` differ to what reached those, or else to Python."""
         key = key_of(step)
+        self._agreed, self._position = self._result_times[key]
         marks = {part: self._result_marks.get((key, part), 0) for part in parts}
         unmarked = [part for part, bits in marks.items() if not bits]
         bits = _union(marks.values())
@@ -111,11 +111,17 @@ class DifferenceFinder:
         for difference in self._marked(bits):
             difference.reaches[key] = None
 
+    def may_reach_unseen(self, difference: RunDifference) -> bool:
+        """Whether Python has read it, and so could have passed it on to a result that differs."""
+        is_read = bool(difference.bit & self._in_python) and not difference.is_clock
+        return is_read and any(each.reaches for each in self.differences)
+
     def _take_in(self, entries: Iterable[PythonRead | RecordedResult]) -> None:
         for entry in entries:
             if isinstance(entry, PythonRead):
                 self._in_python |= self._marks_of(entry.blocks)
                 continue
+            self._result_times[key_of(entry.step)] = (self._agreed, self._position)
             for part in entry.parts:
                 if bits := self._marks_of(part.blocks):
                     place = (key_of(entry.step), part.name)
@@ -153,8 +159,8 @@ class DifferenceFinder:
             self._loader_seed = step
         else:
             size = (other.flow or _NO_FLOW).size
-            self._unread.setdefault(step, (self.agreed, self._position, size))
-        self.agreed += 1
+            self._unread.setdefault(step, (self._agreed, self._position, size))
+        self._agreed += 1
         self.agree_again += 1
 
     def _new_causes(self, one: RecordedEvent, other: RecordedEvent, inherited: int) -> int:
@@ -200,7 +206,7 @@ class DifferenceFinder:
         place = source.site if source and is_loaded else (finding.path, finding.line)
         if (known := self._by_place.get((place, cause.code))) is not None:
             return known.bit
-        new = RunDifference(found, 1 << len(self.differences), self.agreed)
+        new = RunDifference(found, 1 << len(self.differences), self._agreed)
         if cause.kind is not CauseKind.OWN:
             new.is_few_numbers = cause.kind is CauseKind.VALUE and 0 < size <= _FEW_NUMBERS
             self._trace_back(new, inherited, source)
@@ -221,11 +227,9 @@ class DifferenceFinder:
         if new.is_few_numbers and not here and _CLOCK.search(text):
             new.is_clock = True
             return
-        if earlier:  # Libraries draw for names too, so their draws explain only a first difference.
+        if earlier:  # Libraries use random for names too, so that explains only a first difference.
             fresh = [
-                draw
-                for draw in fresh
-                if not is_in_library(draw.step.site) or draw.kind is DrawKind.LOADER
+                x for x in fresh if x.kind is not DrawKind.RANDOM or not is_in_library(x.step.site)
             ]
         is_received = source is not None and source.role == "worker"
         from_workers = [draw for is_loader, draw in self._others if is_loader and is_received]
@@ -233,11 +237,11 @@ class DifferenceFinder:
         self._unexplained = [draw for draw in self._unexplained if draw not in new.draws]
         if new.draws:
             return
-        carried = self._marked(self._in_python | inherited)
+        carried = [x for x in self._marked(self._in_python | inherited) if x.agreed <= new.agreed]
         parents = sorted(
             (each for each in carried if not each.is_clock), key=lambda each: each.is_few_numbers
         )
-        drawn = [each for each in earlier if each.draws]
+        drawn = [x for x in earlier if x.draws and x.draws[0].position <= self._position]
         if cause.kind is CauseKind.CHOICE:
             parents += drawn[::-1]
             parents += [each for each in earlier if each.diagnosis.cause.kind is CauseKind.CHOICE]

@@ -9,7 +9,7 @@ from numlens._launch.outcome import RunOutcome
 from numlens._launch.ranks import Ranks
 from numlens._phrases import counted
 from numlens._pins.advice import line_to_add
-from numlens._pins.pins import PINNED, Pin, Pins
+from numlens._pins.pins import Pin, Pins
 from numlens._replay.causes import CLOCK_HELP
 from numlens._replay.session import ReplaySession
 from numlens._trace.command import TraceJob, traced_outcome
@@ -49,7 +49,7 @@ class PinSearch:
         needed = []
         seeds = [pin for pin in self._pins.in_order() if pin not in _SETTINGS]
         for pin in seeds:
-            self._tell(f"a run without the pin of {PINNED[pin]}")
+            self._tell(f"a run without the pin '{pin}'")
             trial = self._session.run(self._pins.without(pin))
             if self._has_failed(trial, found):
                 return found
@@ -77,7 +77,7 @@ class PinSearch:
             f"To repeat without numlens, add {'; '.join(lines)}." if lines else "It needs no pin."
         )
         pins = {**self._pins.as_data(), "needed": list(self._needed), "add": lines}
-        return replace(report, conclusion=conclusion, pins=pins, runs=self._session.runs)
+        return replace(report, conclusion=conclusion, pins=pins)
 
     def _needed_settings(self, found: RunOutcome) -> list[Pin]:
         if not (settings := [pin for pin in self._pins.in_order() if pin in _SETTINGS]):
@@ -111,7 +111,7 @@ class PinSearch:
         return [
             replace(
                 each,
-                message=f"without the pin of {PINNED[pin]}: {each.message}",
+                message=f"without the pin '{pin}', {each.message}",
                 help=f"Add {self._line(pin)}.",
             )
             for each in findings

@@ -12,7 +12,7 @@ from numlens._catalog.wording import COMPILED_CODE
 from numlens._launch.starts import ProcessKind
 from numlens._replay.draws import note_unordered_loader
 from numlens._replay.flow import FlowOfCall
-from numlens._replay.memory import RECORDED, MemoryTracker, Provenance, size_of
+from numlens._replay.memory import RECORDED, MemoryTracker, Provenance, is_whole, size_of
 from numlens._replay.memory_effects import MemoryEffects, OperatorKind, effects_of
 from numlens._replay.recording import RecordingWriter
 from numlens._replay.records import (
@@ -196,9 +196,9 @@ class Recorder:
             return call.run()
         inputs, unwritten = self._inputs(call, effects)
         overwritten = effects.unread.intersection(call.operator.written)
-        flow = FlowOfCall(
-            self._memory, (t for name, t in _arguments(call) if name not in overwritten)
-        )
+        # Of a part that is overwritten, it still matters which part that is.
+        read = [t for name, t in _arguments(call) if name not in overwritten or not is_whole(t)]
+        flow = FlowOfCall(self._memory, read)
         before = _generator_state(call) if effects.random else None
         result = call.run()
         drawn = before if before and _generator_state(call) != before else _NO_DRAW

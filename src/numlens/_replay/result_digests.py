@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from numlens._phrases import few
 from numlens._replay.recording import Recording
 from numlens._replay.records import RecordedStep
 
@@ -30,7 +29,7 @@ class ResultDigests:
             return WEIGHTS
         if len(self.labels) == _LABELS_KEPT:
             return f"{next(iter(self.labels))} and the later files from {self.step.site.line_name}"
-        return few(self.labels) or f"what is saved at {self.step.site.line_name}"
+        return ", ".join(self.labels) or f"what is saved at {self.step.site.line_name}"
 
     @property
     def digest(self) -> int:

@@ -14,7 +14,13 @@ from numlens._replay.diagnosis import ReplayDiagnosis, of_result, placed, unwrit
 from numlens._replay.differences import DifferenceFinder, differing_draws
 from numlens._replay.pools import pool_difference
 from numlens._replay.recording import Recording
-from numlens._replay.result_digests import ResultDigests, ResultKey, results_of, written_digest
+from numlens._replay.result_digests import (
+    WEIGHTS,
+    ResultDigests,
+    ResultKey,
+    results_of,
+    written_digest,
+)
 from numlens._replay.wording import independent_findings, with_draws
 
 RecordedRun = Sequence[Recording]
@@ -63,8 +69,8 @@ class RunJudge:
                 self._report_lone(recording)
         if self.verdict.diagnoses:
             (finding, cause), (first, second) = self.verdict.diagnoses[0], self._runs
-            setups = {run[0].label: setup_of(run) for run in (first, second)}
-            finding = replace(finding, notes=(*finding.notes, *setup_notes(setups)))
+            setups = [(run[0].label, setup_of(run)) for run in (first, second)]
+            finding = replace(finding, notes=(*finding.notes, *setup_notes(*setups)))
             self.verdict.diagnoses[0] = ReplayDiagnosis(finding, cause)
         return self.verdict
 
@@ -117,7 +123,8 @@ class RunJudge:
                 f"not compared, since only one run has it: a part of {few(lone)}."
             )
         pairs = {key: pair for key, pair in pairs.items() if not self._is_ignored(*pair)}
-        for name in dict.fromkeys(each.name for _, each in pairs.values()):
+        names = dict.fromkeys(each.name for _, each in pairs.values())
+        for name in sorted(names, key=lambda name: name != WEIGHTS):
             chosen = [pair for pair in pairs.values() if pair[1].name == name]
             digests = [
                 written_digest(each.digest for each in run) for run in zip(*chosen, strict=True)

@@ -9,10 +9,11 @@ from numlens._replay import causes
 from numlens._replay.diagnosis import ReplayDiagnosis
 from numlens._replay.differences import DifferenceFinder, RunDifference, is_in_library
 from numlens._replay.records import DrawKind, RecordedDraw
-from numlens._replay.result_digests import ResultKey
+from numlens._replay.result_digests import WEIGHTS, ResultKey
 
 NO_REACH = "it does not reach the weights or a saved file"
 
+_UNSURE = "no tensor carries it to the weights or a saved file, but Python reads it"
 _DRAWS_SHOWN = 5
 _EFFECTS_SHOWN = 3
 
@@ -30,11 +31,13 @@ def independent_findings(
         finding = _with_origin(finding, difference)
         notes = [*_effect_notes(effects)]
         if names is not None:
-            direct = list(dict.fromkeys(names[key] for key in difference.reaches))
+            keys = sorted(difference.reaches, key=lambda key: names[key] != WEIGHTS)
+            direct = list(dict.fromkeys(names[key] for key in keys))
             carried = [names[key] for each in effects for key in each.reaches]
             reaches = tuple(dict.fromkeys([*direct, *carried]))
             finding = replace(finding, reaches=reaches)
-            notes.insert(0, Note(message=_reach(direct, reaches[len(direct) :])))
+            otherwise = _UNSURE if finder.may_reach_unseen(difference) else NO_REACH
+            notes.insert(0, Note(message=_reach(direct, reaches[len(direct) :]) or otherwise))
         if len(alone) == 1 and finder.agree_again > 1 and not finding.reaches:
             notes.append(
                 Note(message=f"the last {counted(finder.agree_again, 'operation')} agree again")
@@ -101,4 +104,4 @@ def _reach(direct: Sequence[str], through_python: Sequence[str]) -> str:
     clauses = [f"it reaches {listed(direct)}"] if direct else []
     if through_python:
         clauses.append(f"by way of Python it may reach {listed(through_python)}")
-    return "; ".join(clauses) or NO_REACH
+    return "; ".join(clauses)

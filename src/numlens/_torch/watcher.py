@@ -74,6 +74,7 @@ class Watcher:
         shows_views: bool = True,
         processes_followed: bool = False,
     ) -> None:
+        self._process = os.getpid()
         self._processes_followed = processes_followed
         self._shows_views = shows_views
         self._unshown: set[OpFunction] = set()
@@ -91,6 +92,7 @@ class Watcher:
     @contextmanager
     def watching(self, observer: Observer) -> Iterator[None]:
         """Give ``observer`` each call of the block. Raises ``NumlensError`` if that failed."""
+        _after_fork()  # A watch for a forked process begins before this module's own handler.
         with ExitStack() as stack:
             # On a GPU, autograd's own threads would have no Python stack and their own numbering.
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
@@ -153,10 +155,11 @@ class Watcher:
         return {}
 
     def leave_fork(self) -> None:
-        """End the copy of the watch that a forked process has."""
-        self.stop()
-        if internals.innermost_mode() is self._mode:
-            internals.pop_mode()
+        """End the watch if this is the copy of it that a forked process has."""
+        if self._process != os.getpid():
+            self.stop()
+            if internals.innermost_mode() is self._mode:
+                internals.pop_mode()
 
     def _note_compiled(self, stack: ExitStack) -> None:
         stack.callback(internals.noticing_compiled(self.unobserved.saw_compiled))

@@ -1,0 +1,1 @@
+from tests.torch.scripts import *  # noqa: F403 - the fixtures
