@@ -49,7 +49,7 @@ def write(path, results=(1, 2, 3)):
     writer.draw(step, DrawKind.RANDOM, result)
     writer.read(step, [block])
     writer.result(
-        writer.define(STEP._replace(role="saves")), "a.pt", [ResultPart("w", result, [3])]
+        writer.define(STEP._replace(role="saves")), "a.pt", [ResultPart("w", result, [block + 1])]
     )
     writer.end(END)
     return path

@@ -101,7 +101,7 @@ class RunReport(FindingReport):
 
 
 def setup_notes(*setups: tuple[str, Mapping[str, str]]) -> Iterator[Note]:
-    """A note for each way in which two runs' machines differ. Each setup follows its run's label."""
+    """A note for each way in which two runs' setups differ. Each follows its run's label."""
     (first, theirs), (second, ours) = setups
     for key, text in ours.items():
         if theirs.get(key, text) != text:

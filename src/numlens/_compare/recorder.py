@@ -235,9 +235,11 @@ def _settings(optimizer: Optimizer) -> dict[str, list[float]]:
 
 def _global_generators() -> dict[str, int]:
     numpy_state = np.random.get_state(legacy=False)["state"]
+    parts = [np.asarray(part) for part in numpy_state.values()]
+    numbers = b"".join(str(x).encode() if x.dtype.hasobject else x.tobytes() for x in parts)
     return {
         "PyTorch's global generator": torch_generators(),
-        "NumPy's global generator": digests.of_text(str(numpy_state)),
+        "NumPy's global generator": digests.of_bytes(numbers),
         "the generator of random": hash(random.getstate()[1]),
     }
 

@@ -154,9 +154,9 @@ def sections(path: Path) -> list[ProcessRun]:
 
 
 def _plain(value: object) -> object:
-    if isinstance(value, Sketch):
+    if type(value) is Sketch:
         return value.to_data()
-    if isinstance(value, Location):
+    if type(value) is Location:
         return location_to(value)
     if isinstance(value, dict):
         return {key: _plain(part) for key, part in value.items()}

@@ -7,6 +7,7 @@ factor of two.
 
 import base64
 import math
+import struct
 import sys
 from collections.abc import Iterable
 from functools import cache
@@ -20,9 +21,10 @@ from xxhash import xxh3_64_intdigest
 from numlens._stored import natural, typed
 
 _SUMS = 16
-_MOST_SIGNS = 1 << 16  # A longer array is first folded, by adding its sixteenths with signs.
+_MOST_SIGNS = 1 << 13  # A longer array is first folded, by adding its sixteenths with signs.
 # Ten plus and six minus, so that a constant keeps its length too.
 _FOLDING_SIGNS = (1, -1, 1, 1, -1, 1, 1, -1, 1, -1, 1, 1, -1, 1, -1, 1)
+_LAYOUT = struct.Struct(f"<{_SUMS + 1}d")  # In a file: the sums, and then the norm.
 _MODULUS = 1 << 64
 _ROUNDING = sys.float_info.epsilon / 2  # The least distance of two tensors that are not equal.
 _FAR = 1.0  # That of two tensors that cannot be set side by side.
@@ -47,12 +49,12 @@ class Sketch(NamedTuple):
         if (self.size, self.discrete) != (other.size, other.discrete):
             return _FAR
         scale = max(self.norm, other.norm, least_norm)
-        apart = math.hypot(*(self.sums / scale - other.sums / scale)) if scale else 0.0
+        apart = math.dist(self.sums.tolist(), other.sums.tolist()) / scale if scale else 0.0
         return max(apart, _ROUNDING) if math.isfinite(apart) else _FAR
 
     def to_data(self) -> list[object]:
-        numbers = np.append(self.sums, self.norm).astype("<f8")
-        return [self.digest, self.discrete, self.size, base64.b64encode(numbers.data).decode()]
+        numbers = _LAYOUT.pack(*self.sums.tolist(), self.norm)
+        return [self.digest, self.discrete, self.size, base64.b64encode(numbers).decode()]
 
     @classmethod
     def from_data(cls, data: object) -> "Sketch":

@@ -13,6 +13,7 @@ from numlens._torch import digests, internals
 from numlens._torch.operators import dispatches_itself, is_plain
 
 _DEPTH = 5  # Levels of containers and attributes: enough for a batch of graphs in a dictionary.
+_SKETCHES_KEPT = 1 << 13
 _AS_NUMPY = {torch.float32: np.float32, torch.float64: np.float64, torch.int64: np.int64}
 _HOLD_NO_DATA = (torch.nn.Module, str, bytes, int, float, type)
 
@@ -37,6 +38,8 @@ class Sketcher:
         self.unread: dict[str, None] = {}
         """The kinds of tensor whose values could not be read."""
         self._known: dict[int, tuple[weakref.ref[Tensor], int | None, Sketch]] = {}
+        # Weights, buffers and inputs recur unchanged, and a digest costs less than a sketch.
+        self._by_digest: dict[int, Sketch] = {}
 
     def forget(self) -> None:
         self._known.clear()
@@ -53,18 +56,23 @@ class Sketcher:
             return together(map(self.of, inner))
         with suppress(RuntimeError, ValueError), internals.without_overrides():
             if not dispatches_itself(type(tensor)) and digests.is_readable(tensor):
-                return _sketched(tensor.detach())
+                return self._sketched(tensor.detach())
         self.unread[type(tensor).__name__] = None
         return NOTHING
 
-
-def _sketched(tensor: Tensor) -> Sketch:
-    if not is_plain(tensor):
-        return together(_sketched(x) for x in digests.parts_of(tensor) if isinstance(x, Tensor))
-    if tensor.is_complex():
-        tensor = torch.view_as_real(tensor.resolve_conj())
-    flat = tensor.cpu().resolve_neg().contiguous().view(-1)
-    digest = digests.of_tensor(flat)
-    if flat.dtype not in _AS_NUMPY:
-        flat = flat.float() if flat.is_floating_point() else flat.long()
-    return sketch_of(np.frombuffer(digests.raw_bytes(flat), _AS_NUMPY[flat.dtype]), digest)
+    def _sketched(self, tensor: Tensor) -> Sketch:
+        if not is_plain(tensor):
+            parts = digests.parts_of(tensor)
+            return together(self._sketched(part) for part in parts if isinstance(part, Tensor))
+        if tensor.is_complex():
+            tensor = torch.view_as_real(tensor.resolve_conj())
+        tensor = tensor.cpu().resolve_neg().contiguous()
+        digest = digests.of_bytes(digests.raw_bytes(tensor), digests.of_text(str(tensor.dtype)))
+        if (sketch := self._by_digest.get(digest)) is None:
+            if tensor.dtype not in _AS_NUMPY:
+                tensor = tensor.float() if tensor.is_floating_point() else tensor.long()
+            values = np.frombuffer(digests.raw_bytes(tensor), _AS_NUMPY[tensor.dtype])
+            if len(self._by_digest) == _SKETCHES_KEPT:
+                self._by_digest.clear()
+            sketch = self._by_digest[digest] = sketch_of(values, digest)
+        return sketch

@@ -26,6 +26,13 @@ _FUSED_ATTENTION = "_scaled_dot_product_flash_attention_backward"
 _FUSED_BACKENDS = ("flash_sdp_enabled", "mem_efficient_sdp_enabled", "cudnn_sdp_enabled")
 # Kernels that only a CPU runs, with the one that CUDA would run in their place.
 _ON_CUDA = {"_scaled_dot_product_flash_attention_for_cpu_backward": _FUSED_ATTENTION}
+# Common operators whose derivatives only add, multiply and move elements.
+_SIMPLE = frozenset(
+    """_local_scalar_dense _to_copy _unsafe_view addmm alias cat copy detach empty empty_like expand
+    fill full mean mm new_empty new_empty_strided new_zeros ones ones_like permute select
+    select_backward slice slice_backward split split_with_sizes squeeze stack sum t transpose unbind
+    unsqueeze view zero zeros zeros_like""".split()  # noqa: SIM905
+)
 # Arguments that reach the dispatcher as numbers, with the word for each number.
 _ENUMS = {"mode": ("sum", "mean", "max"), "reduction": ("none", "mean", "sum")}
 _TESTS: dict[str, Callable[[object], bool]] = {
@@ -129,6 +136,12 @@ def active_entries() -> Mapping[str, ActiveEntry]:
         for name, entry in operations().items()
         if (behaviour := entry.at(torch_version())) and behaviour.varies
     }
+
+
+def never_varies(operator: Operator) -> bool:
+    """Whether neither an operator nor any of its derivatives can have an entry."""
+    is_simple = "pointwise" in operator.tags or operator.kernel.startswith("_foreach_")
+    return (is_simple or operator.kernel in _SIMPLE) and not _candidates_for(operator)
 
 
 def _candidates_for(operator: Operator) -> tuple[ActiveEntry, ...]:

@@ -60,7 +60,7 @@ def of_arguments(values: Iterable[object]) -> int:
     return of_text(repr(_plain_values(values)))
 
 
-def of_bytes(data: bytes, seed: int = 0) -> int:
+def of_bytes(data: bytes | memoryview, seed: int = 0) -> int:
     return xxh3_64_intdigest(data, seed)
 
 

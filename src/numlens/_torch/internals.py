@@ -203,6 +203,11 @@ def schema(function: OpFunction) -> "FunctionSchema | None":
     return getattr(function, "_schema", None)
 
 
+def bare_kernel(function: OpFunction) -> Callable[..., object]:
+    """What calling an operator comes to, without the Python method around it."""
+    return getattr(function, "_op", function)
+
+
 def decomposition(function: OpFunction) -> Callable[..., object] | None:
     """The kernel that computes an operator by calling others, if it has none of its own."""
     run_for_key = getattr(function, "_op_dk", None)

@@ -61,6 +61,7 @@ class Watcher:
     Paths under ``folder`` are reported as relative, and callers beyond ``root`` are left out.
     Without ``shows_views``, an operator that only makes a view of a tensor is not observed.
     ``processes_followed`` says that the processes which this one starts have watchers of their own.
+    An operator for which ``skips`` holds is only counted, and its gradient has no true origin.
 
     An error of numlens's own never reaches the watched code, which could catch it or be blamed for
     it. Observing stops, ``on_error`` is told, and ``watching`` raises when its block ends.
@@ -73,7 +74,9 @@ class Watcher:
         on_error: Callable[[Exception], None] = lambda _: None,
         shows_views: bool = True,
         processes_followed: bool = False,
+        skips: Callable[[Operator], bool] = lambda _: False,
     ) -> None:
+        self._skips = skips
         self._process = os.getpid()
         self._processes_followed = processes_followed
         self._shows_views = shows_views
@@ -84,7 +87,8 @@ class Watcher:
         self._on_error = on_error
         self._error: Exception | None = None
         self._observer: Observer | None = None
-        self._operators: dict[OpFunction, Operator] = {}
+        self._operators: dict[int, Operator] = {}
+        self._only_counted: dict[int, Callable[..., object]] = {}
         self._origins = NodeOriginsByThread()
         self._sensitive_results: list[tuple[weakref.ref[torch.Tensor], CallOrigin]] = []
         self._mode = internals.dispatch_mode(self._dispatch)
@@ -177,7 +181,12 @@ class Watcher:
         args: tuple[object, ...],
         kwargs: dict[str, object],
     ) -> object:
-        if function in self._unshown:
+        if (kernel := self._only_counted.get(id(function))) and not self._sensitive_results:
+            self.operations += self._observer is not None
+            internals.honour_lazy_views()
+            with internals.without_overrides():
+                return kernel(*args, **kwargs)
+        if self._unshown and function in self._unshown:
             return function(*args, **kwargs)
         call: DispatchedCall | None = None
         try:
@@ -204,14 +213,21 @@ class Watcher:
     def _describe(
         self, function: OpFunction, args: tuple[object, ...], kwargs: dict[str, object]
     ) -> DispatchedCall:
-        if (operator := self._operators.get(function)) is None:
-            operator = self._operators[function] = Operator(function)
+        # An operator holds its function, and hashing that would run Python code.
+        if (operator := self._operators.get(id(function))) is None:
+            operator = self._operators[id(function)] = Operator(function)
+            if self._is_skipped(operator):
+                self._only_counted[id(function)] = internals.bare_kernel(function)
             only_views = operator.is_view and not operator.decomposition
             if only_views and not self._shows_views and operator.name != "lift_fresh":
                 self._unshown.add(function)
         node = internals.current_node()
         find_origin = partial(self._find_origin, operator.name, node)
         return DispatchedCall(operator, args, kwargs, node is not None, find_origin)
+
+    def _is_skipped(self, operator: Operator) -> bool:
+        is_special = operator.decomposition or operator.kernel in _MODE_SENSITIVE
+        return operator.namespace == "aten" and not is_special and self._skips(operator)
 
     def _handle(self, observer: Observer, call: DispatchedCall) -> object:
         """Have a call run, with the settings that its kernel would find without a mode."""

@@ -75,11 +75,12 @@ def trace() -> AbstractContextManager[TraceReport]:
 
 @contextmanager
 def _traced(root: FrameType) -> Iterator[TraceReport]:
+    from numlens._torch.catalog_match import never_varies
     from numlens._torch.watcher import Watcher
     from numlens._trace.tracer import Tracer
 
     folder = os.getcwd()
-    watcher = Watcher(folder, root)
+    watcher = Watcher(folder, root, skips=never_varies)
     tracer = Tracer(watcher)
     with tracer.tracing():
         yield TraceReport(tracer, folder)

@@ -1,5 +1,6 @@
 """``numlens trace``: watch one run of a script, and measure each impact in further runs."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,9 @@ from numlens._trace.impact import measure_impact
 
 _OUTCOME = "outcome"
 _CUT_SHORT = "the script ended without notice, so its last calls are not counted."
+# Under any dispatch mode autograd adds gradients into new memory. These keep glibc from handing
+# that memory back to the system after each step, only to fault it in again.
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(1 << 28), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 
 
 class TraceJob(TorchJob):
@@ -27,6 +31,7 @@ class TraceJob(TorchJob):
 
     @contextmanager
     def watching(self, context: JobContext) -> Iterator[None]:
+        from numlens._torch.catalog_match import never_varies
         from numlens._torch.watcher import Watcher
         from numlens._trace.tracer import Tracer
 
@@ -37,7 +42,9 @@ class TraceJob(TorchJob):
                 draft.replace(context.folder / _OUTCOME)
 
         draft, saving = context.folder / "draft", threading.RLock()
-        watcher = Watcher(context.home, on_error=context.give_up, processes_followed=True)
+        watcher = Watcher(
+            context.home, on_error=context.give_up, processes_followed=True, skips=never_varies
+        )
         tracer = Tracer(watcher, save)
         save()
         try:
@@ -54,7 +61,7 @@ def trace_script(
     if impact:
         ranks.require_reruns("--impact", "Leave it out, or run one rank.")
     with launching(script, ranks, spare_stdout=spare_stdout, reruns=impact) as launcher:
-        run = launcher.run(TraceJob())
+        run = launcher.run(TraceJob(), {} if _ALLOCATOR.keys() & os.environ else _ALLOCATOR)
         outcome = traced_outcome(run, script)
         interrupted = run.interrupted
         try:
