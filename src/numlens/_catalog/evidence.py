@@ -50,13 +50,11 @@ class RunReport(FindingReport):
             return super().title()
         if self.has_failed():
             return "The runs differ"
-        return (
-            "The results agree"
-            if self.findings
-            else "The runs agree"
-            if self.runs > 1
-            else "Recorded"
-        )
+        if not all(result.agrees for result in self.results):
+            return "The runs differ only where comments accept it"
+        if self.findings:
+            return "The results agree"
+        return "The runs agree" if self.runs > 1 else "The run is recorded"
 
     def advice(self) -> str:
         if self.conclusion or self.command == "trace":

@@ -1,16 +1,15 @@
 """``numlens compare``: record two runs or read them, and report where they part."""
 
 import json
-import math
 import shutil
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from numlens._catalog.evidence import RunReport, setup_notes
 from numlens._compare.comparison import ProcessComparison, compare_processes
-from numlens._compare.gaps import Aspect
 from numlens._compare.job import StepJob, run_files
+from numlens._compare.report import StepTally, report_of
 from numlens._compare.run_file import FORMAT, ProcessRun, sections
 from numlens._compare.sources import RunCommand
 from numlens._errors import NumlensError
@@ -24,7 +23,6 @@ from numlens._launch.script import Script
 from numlens._phrases import counted, few
 from numlens._pins.pins import Pins
 from numlens._report import Failure
-from numlens._report.plot import Plot
 from numlens._stored import check_replaceable
 from numlens._torch.job import NOTHING_RAN
 
@@ -42,19 +40,6 @@ class CompareOptions:
     spare_stdout: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class CompareReport(RunReport):
-    groups = {}
-    comparison: Mapping[str, object] = field(default_factory=dict)
-    curves: Sequence[Plot] = ()
-
-    def plots(self) -> Sequence[Plot]:
-        return self.curves
-
-    def more_json(self) -> Mapping[str, object]:
-        return {**super().more_json(), "comparison": self.comparison}
-
-
 def check_target(path: Path) -> None:
     check_replaceable(path, FORMAT, "a saved run")
 
@@ -64,7 +49,7 @@ def compare(
     options: CompareOptions,
     ranks: Ranks,
     tell: Callable[[str], None],
-) -> CompareReport:
+) -> RunReport:
     """Compare two runs, or save one. ``tell`` is given each step of progress."""
     commands = [source for source in sources if isinstance(source, RunCommand)]
     if len(commands) > 1:
@@ -85,9 +70,11 @@ def compare(
         elif all(ordered):
             found = _compare_runs(ordered[0], ordered[1], options.rtol, outcome, name)
         texts = [run[0].header.command for run in ordered if run]
-        summaries = [json.loads(text) for _, text in ranks.gathered(json.dumps(_summary(found)))]
+        tallies = ranks.gathered(json.dumps(StepTally.of(found)))
         outcome = ranks.merged(outcome)
-    return _report(outcome, summaries, found, texts, options, ranks)
+    by_rank = {rank: StepTally(*json.loads(text)) for rank, text in tallies}
+    report = report_of(outcome, by_rank, found, texts, options.rtol)
+    return options.pins.noted_in(report) if options.pins else report
 
 
 def _load(path: Path, ranks: Ranks) -> list[ProcessRun]:
@@ -185,61 +172,3 @@ def _compare_runs(
 
 def _setup(run: Sequence[ProcessRun]) -> dict[str, str]:
     return next((dict(process.end.setup) for process in run if process.end), {})
-
-
-def _summary(found: Sequence[ProcessComparison]) -> dict[str, float]:
-    """The numbers of one rank."""
-    parted = [each.parted_at for each in found if each.parted_at]
-    return {
-        "steps": max((each.steps for each in found), default=0),
-        "largest": max((each.largest for each in found), default=0.0),
-        **({"parted_at": min(parted)} if parted else {}),
-    }
-
-
-def _report(
-    outcome: RunOutcome,
-    summaries: Sequence[Mapping[str, float]],
-    found: Sequence[ProcessComparison],
-    commands: Sequence[str],
-    options: CompareOptions,
-    ranks: Ranks,
-) -> CompareReport:
-    steps = int(max((each["steps"] for each in summaries), default=0))
-    largest = max((each["largest"] for each in summaries), default=0.0)
-    parted = [each.get("parted_at", math.inf) for each in summaries]
-    parted_at = min(parted, default=math.inf)
-    findings = [
-        finding
-        for finding in outcome.findings
-        if not ranks.merging or any(parted[rank] == parted_at for rank in finding.ranks or ())
-    ]
-    findings.sort(key=lambda finding: list(Aspect).index(Aspect(finding.op or "")))
-    conclusion = "The runs are equal, bit for bit." if steps and not outcome.errors else ""
-    if largest:
-        tolerance = f", and the tolerance {options.rtol:g}" if options.rtol else ""
-        conclusion = f"The largest relative difference is {largest:.1e}{tolerance}."
-    scope = f"{counted(steps, 'step')} of 2 runs" if options.save is None else "the saved run"
-    return CompareReport(
-        command="compare",
-        findings=findings,
-        errors=list(dict.fromkeys(outcome.errors)),
-        remarks=list(
-            dict.fromkeys([*([options.pins.sentence()] if options.pins else []), *outcome.remarks])
-        ),
-        scope=scope + (f" on {ranks.size} ranks" if ranks.merging else ""),
-        commands=commands,
-        runs=len(commands),
-        setup=outcome.setup,
-        pins=options.pins.as_data() if options.pins else None,
-        results=outcome.results,
-        conclusion=conclusion,
-        curves=max(found, key=lambda each: each.largest).plots if found else (),
-        comparison={
-            "rtol": options.rtol,
-            "first_steps": [skipped + 1 for skipped in found[0].start] if steps and found else None,
-            "steps": steps,
-            "parted_at": None if parted_at == math.inf else int(parted_at),
-            "largest": largest,
-        },
-    )

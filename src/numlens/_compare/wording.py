@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numlens._catalog.finding import CALLED_FROM, Finding, Note, note_at
 from numlens._compare.gaps import Aspect, Gap
 from numlens._compare.records import LOOSE, OptimizerStep, RecordedModule
-from numlens._phrases import few
+from numlens._phrases import counted, few
 from numlens._source import Location
 
 CODE = "ND690"
@@ -149,6 +149,9 @@ class PartingStep:
             yield Note(message=f"it is {theirs} in run 1, and {ours} in run 2")
         elif aspect is Aspect.STATE and not (gap.detail in one.state and gap.detail in other.state):
             yield Note(message=f"run {2 if gap.detail in one.state else 1} has none")
+        elif aspect is Aspect.BATCH and gap.calls and len({x.data.size for x in gap.calls}) > 1:
+            sizes = [counted(call.data.size, "element") for call in gap.calls]
+            yield Note(message=f"it has {sizes[0]} in run 1, and {sizes[1]} in run 2")
         else:
             yield Note(message=f"the relative difference is about {gap.distance:.1e}")
         if aspect is Aspect.OUTPUT and (forward := self.modules[gap.module].forward):

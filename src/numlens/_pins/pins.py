@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from functools import partial
+from typing import TYPE_CHECKING
 
 from numlens._launch.imports import when_imported
 from numlens._launch.lineage import Participant, ProcessIdentity
@@ -13,6 +14,9 @@ from numlens._launch.starts import ProcessKind
 from numlens._phrases import listed
 from numlens._pins import generators
 from numlens._terminal import printable, wrap
+
+if TYPE_CHECKING:
+    from numlens._catalog.evidence import RunReport
 
 
 class Pin(StrEnum):
@@ -59,9 +63,10 @@ class Pins(Participant):
         """What is pinned."""
         return f"pinned with seed {self.seed}: {listed([_PINNED[pin] for pin in self.in_order()])}."
 
-    def as_data(self) -> dict[str, object]:
-        """For a report's evidence."""
-        return {"seed": self.seed, "pinned": self.in_order(), "warn_only": self.warn_only}
+    def noted_in(self, report: "RunReport") -> "RunReport":
+        """The report of a run under these pins."""
+        data = {"seed": self.seed, "pinned": self.in_order(), "warn_only": self.warn_only}
+        return replace(report, pins=data, remarks=[self.sentence(), *report.remarks])
 
     def variables(self) -> dict[str, str]:
         wanted = {

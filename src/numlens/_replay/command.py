@@ -75,16 +75,15 @@ def replay(
             search = PinSearch(session, options.pins, ranks, tell)
             outcome, compared = search.outcome(outcome), session.runs
         outcome = _causes_first(ranks.merged(outcome))
-    if compared > 1 and not outcome.differs and not outcome.errors:
+    agree = not outcome.differs and all(result.agrees for result in outcome.results)
+    if compared > 1 and agree and not outcome.errors:
         outcome.remarks += [_NEVER_SEEN, _NO_PROOF, *_hash_seed_remark(options.pins)]
-    if options.pins:
-        outcome.remarks.insert(0, options.pins.sentence())
     on_ranks = f" on {ranks.size} ranks" if ranks.merging else ""
     report = report_of(
         "replay", outcome, [script], scope=f"of {counted(compared, 'run')}{on_ranks}"
     )
     report = replace(report, runs=compared, fails=outcome.differs)
-    report = replace(report, pins=options.pins.as_data()) if options.pins else report
+    report = options.pins.noted_in(report) if options.pins else report
     return search.concluded(report) if search else report
 
 

@@ -76,7 +76,7 @@ class PinSearch:
         conclusion = (
             f"To repeat without numlens, add {'; '.join(lines)}." if lines else "It needs no pin."
         )
-        pins = {**self._pins.as_data(), "needed": list(self._needed), "add": lines}
+        pins = {**(report.pins or {}), "needed": list(self._needed), "add": lines}
         return replace(report, conclusion=conclusion, pins=pins)
 
     def _needed_settings(self, found: RunOutcome) -> list[Pin]:

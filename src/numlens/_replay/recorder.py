@@ -3,12 +3,10 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 
 import torch
 from torch import Tensor
 
-from numlens._catalog.wording import COMPILED_CODE
 from numlens._launch.starts import ProcessKind
 from numlens._replay.draws import note_unordered_loader
 from numlens._replay.flow import FlowOfCall
@@ -24,11 +22,11 @@ from numlens._replay.records import (
     Role,
     source_digest,
 )
+from numlens._replay.regions import RegionRecorder
 from numlens._replay.results import ResultRecorder
 from numlens._torch import compiled, digests
 from numlens._torch.catalog_match import CatalogMatcher
-from numlens._torch.compiled import CompiledRegion
-from numlens._torch.generator_states import GeneratorState, global_state, state_of
+from numlens._torch.generator_states import NO_DRAW, GeneratorState, global_state, state_of
 from numlens._torch.internals import InternalCaller
 from numlens._torch.loaders import Loader, is_unordered, noticing_loaders
 from numlens._torch.operators import (
@@ -45,7 +43,6 @@ from numlens._torch.watcher import Watcher
 _LARGE_TABLE = 1 << 20  # Elements. Of a larger input, only the part that is picked is digested.
 _HUGE_ARRAY = 1 << 26  # Bytes. A larger array may be a data set on disk, of which little is read.
 _NO_DIGEST = 1  # The same in every run, for values that do not matter or cannot be read.
-_NO_DRAW = GeneratorState(0, 0)
 
 
 class Recorder:
@@ -68,7 +65,6 @@ class Recorder:
         # Which of a pool's workers holds which weights in the end is chance.
         with_weights = header.kind is not ProcessKind.POOL
         self._result_recorder = ResultRecorder(watcher, writer, self._memory, with_weights)
-        self._regions: dict[tuple[CompiledRegion, Role], int] = {}
         self._devices: set[torch.device] = set()
         self._matcher = CatalogMatcher(watcher.locator)
         self._effects: dict[Operator, MemoryEffects] = {}
@@ -106,7 +102,8 @@ class Recorder:
             stack.enter_context(self._result_recorder.recording())
             stack.enter_context(noticing_loaders(self._notice_loader))
             if self._header.regions:
-                stack.enter_context(compiled.watching_regions(self._watcher, self._run_region))
+                regions = RegionRecorder(self._watcher, self._writer, self._memory, self._event)
+                stack.enter_context(compiled.watching_regions(self._watcher, regions))
             yield
         self._end("finished")
 
@@ -201,12 +198,12 @@ class Recorder:
         flow = FlowOfCall(self._memory, read)
         before = _generator_state(call) if effects.random else None
         result = call.run()
-        drawn = before if before and _generator_state(call) != before else _NO_DRAW
+        drawn = before if before and _generator_state(call) != before else NO_DRAW
         digest, written = self._results(call, effects, result, unwritten)
         if inputs:
             inputs = [[own or digest, *source] for own, *source in inputs]
         role: Role = "computes"
-        if drawn is not _NO_DRAW:
+        if drawn is not NO_DRAW:
             own = call.get("generator") is not None
             role = "loader-seed" if in_loader else "draws-own" if own else "draws"
         side_effects = 0
@@ -221,61 +218,6 @@ class Recorder:
             inputs,
         )
         return result
-
-    def _run_region(
-        self, region: CompiledRegion, arguments: list[object], run: Callable[[], object]
-    ) -> object:
-        """Record a compiled region as one operation. Running it empties ``arguments``."""
-        if self._writer.has_ended or threading.get_ident() != self._thread:
-            return run()
-        with self._watcher.suspended():
-            finish = None
-            with self._watcher.guarded():
-                finish = self._begin_region(region, arguments)
-            result = run()
-            if finish is not None:
-                with self._watcher.guarded():
-                    finish(result)
-            return result
-
-    def _begin_region(
-        self, region: CompiledRegion, arguments: list[object]
-    ) -> Callable[[object], None]:
-        """Note a region's inputs, and give the function that then takes its result."""
-        read = list(tensors(arguments))
-        foreign = [(each, self._memory.provenance(each)) for each in read]
-        inputs = [
-            [digests.of_tensor(each), source.step, source.digest, self._memory.block(each).number]
-            for each, source in foreign
-            if source.foreign
-        ]
-        flow, numbers = FlowOfCall(self._memory, read), digests.of_arguments(arguments)
-        changed = list(tensors([arguments[place] for place in region.changed_inputs]))
-        state = partial(global_state, read[0].device if read else None)
-        before = state()
-
-        def finish(result: object) -> None:
-            written = [*tensors([result]), *changed]
-            for tensor in written:
-                self._memory.made(tensor, RECORDED)
-            drawn = before if before and state() != before else _NO_DRAW
-            digest = digests.of_values(written)
-            step = self._region_step(region, "computes" if drawn is _NO_DRAW else "draws")
-            finished = flow.finished(written, digest, seed=drawn.seed)
-            self._event(step, (digest, numbers, drawn.digest), finished, inputs)
-
-        return finish
-
-    def _region_step(self, region: CompiledRegion, role: Role) -> int:
-        if (number := self._regions.get((region, role))) is None:
-            digest = source_digest(self._watcher.locator.text(region.site))
-            race = COMPILED_CODE if region.adds_atomically else ""
-            name, callers = compiled.SUBJECT, region.origin.stack.callers
-            step = RecordedStep(
-                name, name, role, region.backward, region.site, callers, digest, race
-            )
-            number = self._regions[region, role] = self._writer.define(step)
-        return number
 
     def _inputs(
         self, call: DispatchedCall, effects: MemoryEffects

@@ -1,6 +1,7 @@
 """The results of a recorded process, summed up so that two runs' can be compared."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from numlens._replay.recording import Recording
@@ -28,8 +29,9 @@ class ResultDigests:
         if self.step.role == "weights":
             return WEIGHTS
         if len(self.labels) == _LABELS_KEPT:
-            return f"{next(iter(self.labels))} and the later files from {self.step.site.line_name}"
-        return ", ".join(self.labels) or f"what is saved at {self.step.site.line_name}"
+            return f"{next(iter(self.labels))} + later files"
+        line = os.path.basename(self.step.site.line_name)  # Lightning saves by way of memory.
+        return " + ".join(self.labels) or f"what {line} saves"
 
     @property
     def digest(self) -> int:
@@ -53,6 +55,20 @@ def results_of(recordings: Iterable[Recording]) -> dict[ResultKey, ResultDigests
         for part in parts:
             total.parts[part.name] = (total.parts.get(part.name, 0) + part.digest) % _MODULUS
     return found
+
+
+def paired(
+    theirs: Mapping[ResultKey, ResultDigests], ours: Mapping[ResultKey, ResultDigests]
+) -> dict[ResultKey, tuple[ResultDigests, ResultDigests]]:
+    """The results that both runs have, by our key. One whose line was edited goes by its order."""
+    pairs = {key: (theirs[key], each) for key, each in ours.items() if key in theirs}
+    for kind in {key[:2] for key in ours.keys() - pairs.keys()}:
+        left = [
+            [key for key in run if key[:2] == kind and key not in pairs] for run in (theirs, ours)
+        ]
+        if len(left[0]) == len(left[1]):
+            pairs |= {new: (theirs[old], ours[new]) for old, new in zip(*left, strict=True)}
+    return pairs
 
 
 def written_digest(digests: Iterable[int]) -> str:

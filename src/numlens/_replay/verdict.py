@@ -18,6 +18,7 @@ from numlens._replay.result_digests import (
     WEIGHTS,
     ResultDigests,
     ResultKey,
+    paired,
     results_of,
     written_digest,
 )
@@ -116,12 +117,11 @@ class RunJudge:
         if self._failed or not seconds:
             return {}
         theirs, ours = results_of(firsts), results_of(seconds)
-        pairs = {key: (theirs[key], each) for key, each in ours.items() if key in theirs}
-        lone = [each.name for key, each in (theirs | ours).items() if key not in pairs]
+        pairs = paired(theirs, ours)
+        used = {id(each) for pair in pairs.values() for each in pair}
+        lone = [each.name for each in (*theirs.values(), *ours.values()) if id(each) not in used]
         if lone and firsts and firsts[0].version > 1:
-            self.verdict.remarks.append(
-                f"not compared, since only one run has it: a part of {few(lone)}."
-            )
+            self.verdict.remarks.append(f"not seen: a part of {few(lone)} that only one run has.")
         pairs = {key: pair for key, pair in pairs.items() if not self._is_ignored(*pair)}
         names = dict.fromkeys(each.name for _, each in pairs.values())
         for name in sorted(names, key=lambda name: name != WEIGHTS):

@@ -15,6 +15,10 @@ class GeneratorState(NamedTuple):
     """One more than its seed, or ``UNKNOWN_SEED``."""
 
 
+NO_DRAW = GeneratorState(0, UNKNOWN_SEED)
+"""Stands for the state, where nothing was drawn."""
+
+
 def state_of(generator: torch.Generator) -> GeneratorState:
     return GeneratorState(digests.of_tensor(generator.get_state()), generator.initial_seed() + 1)
 
