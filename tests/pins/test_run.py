@@ -79,7 +79,8 @@ def test_pytorch_is_pinned_and_what_cannot_be_is_said(source, numlens_command):
         print(torch.initial_seed(), torch.are_deterministic_algorithms_enabled())
         torch.backends.cudnn.benchmark = True
         low_rank = torch.randn(5, 4, dtype=torch.float64) @ torch.randn(4, 5, dtype=torch.float64)
-        print(torch.linalg.lstsq(low_rank, low_rank).rank.item(), torch.backends.cudnn.benchmark)
+        fit = torch.linalg.lstsq(low_rank.requires_grad_(), low_rank)
+        fit.solution.sum().backward(); print(fit.rank.item(), torch.backends.cudnn.benchmark)
         print(sum(torch.utils.data.DataLoader(range(3), num_workers=2, in_order=False)).item())
         torch.use_deterministic_algorithms(False)
         print(torch.are_deterministic_algorithms_enabled())
@@ -92,8 +93,8 @@ def test_pytorch_is_pinned_and_what_cannot_be_is_said(source, numlens_command):
         "pinned with seed 3: random,",
         "script.py:4 turns cudnn.benchmark on",
         'lstsq at script.py:6 runs with driver="gelsd"',
-        "not pinned: the order of the batches at script.py:7",
-        "script.py:8 turns deterministic mode off",
+        "not pinned: the order of the batches at script.py:8",
+        "script.py:9 turns deterministic mode off",
         "add --warn-only",
     ):
         assert words in run.said

@@ -56,7 +56,11 @@ def report_of(
     first = {rank for rank, tally in by_rank.items() if tally.parted_at == parted_at}
     findings = [each for each in outcome.findings if not each.ranks or first & set(each.ranks)]
     findings.sort(key=lambda finding: list(Aspect).index(Aspect(finding.op or "")))
-    conclusion = "The outputs, gradients and weights are equal, bit for bit." if steps and not outcome.errors else ""
+    conclusion = (
+        "The outputs, gradients and weights are equal, bit for bit."
+        if steps and not outcome.errors
+        else ""
+    )
     if largest:
         tolerance = f", and the tolerance {rtol:g}" if rtol else ""
         conclusion = f"The largest relative difference is {largest:.1e}{tolerance}."

@@ -106,7 +106,7 @@ def _of_command(command: object) -> ProcessStart:
     words = [os.fsdecode(part) for part in parts if isinstance(part, (str, bytes, os.PathLike))]
     words = words[0].split() if len(words) == 1 else words  # It may be a line for the shell.
     first, *others = [os.path.basename(word) for word in words] or [""]
-    if not is_python(first):
+    if not is_python(first) or others in (["-V"], ["--version"]):
         return ProcessStart(_kind_by_caller() or ProcessKind.PROGRAM, first)
     target = next((word for word in others if word == "-c" or not word.startswith("-")), "-c")
     return ProcessStart(

@@ -8,6 +8,7 @@ from enum import StrEnum, auto
 from functools import partial
 from typing import TYPE_CHECKING
 
+from numlens._error_messages import error_message
 from numlens._launch.imports import when_imported
 from numlens._launch.lineage import Participant, ProcessIdentity
 from numlens._launch.starts import ProcessKind
@@ -101,6 +102,12 @@ class Pins(Participant):
             )
 
     def _pin_torch(self, home: str) -> None:
+        try:
+            self._set_torch_pins(home)
+        except Exception as error:  # noqa: BLE001 - it must not come out of the script's import
+            say(f"not pinned: a part of PyTorch, so the run may not repeat. {error_message(error)}")
+
+    def _set_torch_pins(self, home: str) -> None:
         from numlens._pins.for_torch import TorchPins
 
         pins = TorchPins(home, say)
