@@ -153,6 +153,10 @@ DIFFERING = {
         "layer = nn.BatchNorm1d(3, momentum=call / 2)\nlayer(torch.eye(3))  # here",
     ),
     "a saved entry": ("ND290", "torch.save({'w': torch.ones(2), 'ids': [call]}, 'a.pt')  # here"),
+    "files in another order": (
+        "ND290",
+        "for n, ids in enumerate([[1], [2]][:: 1 - 2 * call]): torch.save(ids, f'{n}.pt')  # here",
+    ),
     "a saved array": ("ND290", "torch.ones(1)\nnp.savez('a.npz', ids=np.full(2, call))  # here"),
     "tensors in another order": (
         "ND290",

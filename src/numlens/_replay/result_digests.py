@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from numlens._launch.starts import ProcessKind
 from numlens._replay.recording import Recording
-from numlens._replay.records import RecordedStep
+from numlens._replay.records import RecordedStep, source_digest
 
 WEIGHTS = "the weights"
 ResultKey = tuple[str, str, int]
@@ -17,7 +18,7 @@ _LABELS_KEPT = 4
 
 @dataclass
 class ResultDigests:
-    """All that has one key. Digests are added, since modules are freed in any order."""
+    """All that has one key. The order of files counts, but modules are freed in any order."""
 
     step: RecordedStep
     labels: dict[str, None] = field(default_factory=dict)
@@ -48,12 +49,18 @@ def key_of(step: RecordedStep) -> ResultKey:
 
 def results_of(recordings: Iterable[Recording]) -> dict[ResultKey, ResultDigests]:
     found: dict[ResultKey, ResultDigests] = {}
-    for step, label, parts in (result for each in recordings for result in each.results()):
-        total = found.setdefault(key_of(step), ResultDigests(step))
-        if label and len(total.labels) < _LABELS_KEPT:
-            total.labels[label] = None
-        for part in parts:
-            total.parts[part.name] = (total.parts.get(part.name, 0) + part.digest) % _MODULUS
+    for recording in recordings:
+        for step, label, parts in recording.results():
+            total = found.setdefault(key_of(step), ResultDigests(step))
+            if label and len(total.labels) < _LABELS_KEPT:
+                total.labels[label] = None
+            for name, digest, _ in parts:
+                before = total.parts.get(name, 0)
+                if recording.header.kind is ProcessKind.POOL:  # Its files come in any order.
+                    digest = hash((source_digest(label), digest))
+                elif step.role == "saves":
+                    digest = hash((before, digest))
+                total.parts[name] = (before + digest) % _MODULUS
     return found
 
 
