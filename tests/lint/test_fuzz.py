@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from numlens._lint.suppressions import read_suppressions
 
 import numlens
+from numlens._source.suppressions import read_suppressions
 
 fuzz = settings(
     derandomize=True,
