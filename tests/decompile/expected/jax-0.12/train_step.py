@@ -203,13 +203,6 @@ def block_backward(block, record, d_x, broadcast_is_nonzero, root):
     )
 
 
-@jax.jit
-def tree_bias_correction(new_mu, decay, count):
-    bias_correction_ = 1.0 - decay**count
-    mu_over_scalar = jax.tree.map(lambda mu: mu / bias_correction_, new_mu)
-    return jax.tree.leaves(mu_over_scalar)
-
-
 def train_step(params, opt_state, tokens, key):
     """Decompiled from transformer.py:train_step.
 
@@ -325,21 +318,21 @@ def train_step(params, opt_state, tokens, key):
     )
     is_small = opt_state[1][0].count < 2147483647
     new_count = jnp.where(is_small, opt_state[1][0].count + 1, 2147483647)
-    results = tree_bias_correction(new_mu, 0.9, new_count)
-    results_2 = tree_bias_correction(new_nu, 0.999, new_count)
+    bias_correction_ = 1.0 - 0.9**new_count
+    mu_over_scalar = jax.tree.map(lambda mu: mu / bias_correction_, new_mu)
+    bias_correction_ = 1.0 - 0.999**new_count
+    nu_over_scalar = jax.tree.map(lambda nu: nu / bias_correction_, new_nu)
     updates = jax.tree.map(
-        lambda result, result_2: result_2 / (jnp.sqrt(result + 0.0) + 0.001), results_2, results
+        lambda nu_over_scalar, mu_over_scalar: (
+            mu_over_scalar / (jnp.sqrt(nu_over_scalar + 0.0) + 0.001)
+        ),
+        nu_over_scalar,
+        mu_over_scalar,
     )
-    params_leaves = jax.tree.leaves(params)
-    updates = jax.tree.map(
-        lambda params_leaf, update: update + 0.0001 * params_leaf, params_leaves, updates
-    )
+    updates = jax.tree.map(lambda param, update: update + 0.0001 * param, params, updates)
     updates = jax.tree.map(lambda update: -0.0003 * update, updates)
 
-    new_params_leaves = jax.tree.map(
-        lambda params_leaf, update: params_leaf + update, params_leaves, updates
-    )
-    new_params = jax.tree.unflatten(jax.tree.structure(params), new_params_leaves)
+    new_params = jax.tree.map(lambda param, update: param + update, params, updates)
     return (
         new_params,
         (
