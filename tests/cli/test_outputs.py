@@ -124,3 +124,12 @@ def test_an_unforeseen_error_is_status_2(folder, monkeypatch):
     assert result.exit_code == 2
     assert "numlens itself failed" in result.stderr
     assert "ZeroDivisionError" in result.stderr
+
+
+def test_an_unknown_primitive_is_shown_but_not_saved(tmp_path):
+    text, saved = "{ lambda ; a:f32[]. let\nb:f32[] = smooth a in (b,) }", tmp_path / "out.py"
+    shown = CliRunner().invoke(cli, ["decompile", text])
+    assert (shown.exit_code, "return smooth(x)" in shown.stdout) == (0, True)
+    refused = CliRunner().invoke(cli, ["decompile", text, "-o", str(saved)])
+    assert (refused.exit_code, saved.exists()) == (2, False)
+    assert "smooth at <jaxpr>:2" in " ".join(refused.stderr.split())

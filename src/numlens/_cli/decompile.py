@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from numlens._cli.output import CLEAN, output_option
+from numlens._cli.output import CLEAN, note, output_option
 from numlens._cli.output_file import OutputFile
 from numlens._cli.program_output import deliver_program
 from numlens._cli.target.options import SETTINGS, Request, python_call, quiet, target_options
+from numlens._errors import NumlensError
 from numlens._extras import require
+from numlens._phrases import few
 
 if TYPE_CHECKING:
     from numlens._decompile import Program
@@ -63,17 +65,26 @@ def command(
                 literal=literal,
                 derivative_rules=not no_derivative_rules,
             ),
+            output,
         )
     deliver_program(program, output, request.words)
     return CLEAN
 
 
-def _decompiled(request: Request, options: "Options") -> "Program":
+def _decompiled(request: Request, options: "Options", output: OutputFile | None) -> "Program":
     from numlens._cli.target.printed import PrintedTarget, printed_text
     from numlens._decompile import decompile
 
     if (text := printed_text(request.target)) is not None:
-        return PrintedTarget(text, request).decompiled(options)
+        target = PrintedTarget(text, request)
+        if unknown := few(target.unknown_primitives()):
+            if output is not None:
+                raise NumlensError(
+                    f"will not write {output}, which could not run: numlens has no definition of "
+                    f"{unknown}. To read the source with that call left open, leave out --output."
+                )
+            note(f"numlens has no definition of {unknown}, so that call is left open.", "warning")
+        return target.decompiled(options)
     call = python_call(request, types=True)
     return decompile(
         call.function,

@@ -21,6 +21,7 @@ from numlens._decompile.printed_function import printed_function
 from numlens._decompile.type_check import SpeltDefinitions
 from numlens._errors import NumlensError
 from numlens._ir import Graph
+from numlens._ir.walk import all_operations
 from numlens._jax.dtypes import needs_x64
 from numlens._jax.hlo.reader import read_module
 from numlens._jax.hlo.sources import (
@@ -31,6 +32,7 @@ from numlens._jax.hlo.sources import (
     read_source,
 )
 from numlens._jax.invocation import Function, Invocation
+from numlens._jax.open_calls import OPEN_CALL
 from numlens._jax.printed import read_text
 from numlens._jax.printed.elided_constants import given_constant
 from numlens._jax.printed.extract import NamedText, find_jaxpr
@@ -83,6 +85,16 @@ class PrintedTarget:
         self._traced = _read(text, None)
         if request.x64 or needs_x64(self._traced.graph):
             use_x64()
+
+    def unknown_primitives(self) -> list[str]:
+        """Each primitive of a printed jaxpr whose calls are left open, with its first line."""
+        if isinstance(self._text, ModuleSource):  # Its open calls include every host callback.
+            return []
+        places: dict[str, object] = {}
+        for op in all_operations(self._traced.graph):
+            if op.primitive == OPEN_CALL:
+                places.setdefault(op.params["name"], op.origin)
+        return [f"{name} at {origin}" for name, origin in places.items()]
 
     def invocation(self) -> Invocation:
         """The jaxpr, or its gradient, on the ARGs. The left-out constants are the first ARGs."""
