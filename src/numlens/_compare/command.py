@@ -1,7 +1,6 @@
 """``numlens compare``: record two runs or read them, and report where they part."""
 
 import json
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +22,7 @@ from numlens._launch.script import Script
 from numlens._phrases import counted, few
 from numlens._pins.pins import Pins
 from numlens._report import Failure
-from numlens._stored import check_replaceable
+from numlens._stored import check_replaceable, join_files
 from numlens._torch.job import NOTHING_RAN
 
 _NOTHING_TO_SAVE = (
@@ -78,11 +77,7 @@ def compare(
 
 
 def _load(path: Path, ranks: Ranks) -> list[ProcessRun]:
-    def place(file: Path) -> tuple[int, int]:
-        header = ProcessRun(file).header
-        return header.rank, header.ranks
-
-    run = sections(ranks.saved_file(path, place))
+    run = sections(ranks.read_saved(path, ProcessRun))
     if any(process.end is None for process in run):
         raise run[0].refusal("it is cut short. Copy or save it again.")
     return run
@@ -129,10 +124,8 @@ def _save(
         return
     joined = run[0].path.with_name("joined")
     try:
-        with writing_temporary_files(), open(joined, "wb") as target:
-            for process in run:
-                with open(process.path, "rb") as source:
-                    shutil.copyfileobj(source, target)
+        with writing_temporary_files():
+            join_files([(process.path, "") for process in run], joined)
         check_target(path)  # The script may have written to it since the first check.
         write_files({path: joined})
     except NumlensError as error:

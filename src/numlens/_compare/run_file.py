@@ -7,9 +7,7 @@ saved run has one such section for each process that trains.
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from numlens._compare.records import (
     LOOSE,
@@ -22,13 +20,10 @@ from numlens._compare.records import (
     ShuffledLoader,
 )
 from numlens._compare.sketches import Sketch
-from numlens._errors import NumlensError
 from numlens._launch.jobs import writing_temporary_files
 from numlens._source import Location
 from numlens._stored import (
-    DAMAGE,
-    is_header,
-    json_lines,
+    StoredSection,
     location_from,
     location_to,
     natural,
@@ -64,67 +59,30 @@ class RunWriter:
             file.write(json.dumps(data, separators=(",", ":")) + "\n")
 
 
-class ProcessRun:
-    """The section that starts at ``offset``. Making it reads all of it, to check it."""
+class ProcessRun(StoredSection):
+    """Making it reads all of its section, to check it."""
+
+    file_format, newest_version = FORMAT, VERSION
+    wrong_format = "it is not a saved run. Make one with numlens compare --save."
+    remake = "Save it again."
 
     def __init__(self, path: Path, offset: int = 0, first_line: int = 1) -> None:
-        self.path = path
+        super().__init__(path, offset, first_line)
         self.modules: list[RecordedModule] = []
         self.end: RunEnd | None = None
-        self.next: tuple[int, int] | None = None
-        """The offset and the line at which the file's next section starts."""
-        self._start = (offset, first_line)
-        with self._opened() as file:
-            self.header = self._header(next(json_lines(file), b""))
+        self.header = self._read_header(self._header)
         self.step_count = sum(bool(step.optimizer) for step in self.steps())
 
     def steps(self) -> Iterator[OptimizerStep]:
         """Each step, and then the calls that follow the last."""
         modules: list[RecordedModule] = []
-        with self._opened() as file:
-            lines = json_lines(file)
-            next(lines, None)
-            for number, line in enumerate(lines, self._start[1] + 1):
-                if is_header(line):
-                    self.next = (file.tell() - len(line), number)
-                    break
-                try:
-                    step = None if line.isspace() else self._entry(json.loads(line), modules)
-                except DAMAGE:
-                    if not line.endswith(b"\n") and not file.read(1):
-                        break  # The run was killed as it wrote.
-                    raise self.refusal(f"line {number} is damaged. Save it again.") from None
-                if step is not None:
-                    yield step
+        yield from self._read_lines(lambda line: self._entry(json.loads(line), modules))
         self.modules = modules
 
-    def refusal(self, reason: str) -> NumlensError:
-        return NumlensError(f"cannot read {self.path}: {reason}")
-
-    @contextmanager
-    def _opened(self) -> Iterator[BinaryIO]:
-        try:
-            with open(self.path, "rb") as file:
-                file.seek(self._start[0])
-                yield file
-        except OSError as error:
-            raise self.refusal(f"{error.strerror}.") from None
-
-    def _header(self, line: bytes) -> RunHeader:
-        try:
-            data = json.loads(line)
-            version = typed(data["version"], int) if data["format"] == FORMAT else 0
-            if version > VERSION:
-                raise self.refusal(f"it has version {version} of the format. Update numlens.")
-            if version == VERSION:
-                bound = None if data["max_steps"] is None else natural(data["max_steps"], least=1)
-                ranks = natural(data["rank"]), natural(data["ranks"])
-                return RunHeader(
-                    typed(data["command"], str), *ranks, bound, typed(data["process"], str)
-                )
-        except DAMAGE:
-            pass
-        raise self.refusal("it is not a saved run. Make one with numlens compare --save.")
+    def _header(self, data: dict[str, object], version: int) -> RunHeader:
+        bound = None if data["max_steps"] is None else natural(data["max_steps"], least=1)
+        command, process = typed(data["command"], str), typed(data["process"], str)
+        return RunHeader(command, self.rank, self.ranks, bound, process)
 
     def _entry(self, data: object, modules: list[RecordedModule]) -> OptimizerStep | None:
         match data:
@@ -146,10 +104,11 @@ class ProcessRun:
         return None
 
 
-def sections(path: Path) -> list[ProcessRun]:
-    found = [ProcessRun(path)]
+def sections(first: ProcessRun) -> list[ProcessRun]:
+    """A file's first section, and those that follow it."""
+    found = [first]
     while (start := found[-1].next) is not None:
-        found.append(ProcessRun(path, *start))
+        found.append(ProcessRun(first.path, *start))
     return found
 
 

@@ -11,11 +11,13 @@ from numlens._launch.outcome import RunOutcome, merge
 from numlens._launch.process import POLL
 from numlens._launch.rank_variables import UNKNOWN_SIZE, rank_and_size
 from numlens._phrases import counted
+from numlens._stored import StoredSection
 
 INTERRUPTED_TIMEOUT = 15.0
 """Seconds to wait for the other ranks after an interrupt, which may have ended some."""
 
 _Json = TypeVar("_Json")
+_Section = TypeVar("_Section", bound=StoredSection)
 
 
 class RankStore(Protocol):
@@ -54,20 +56,22 @@ class Ranks:
         """This rank's file: ``run.rank1.rec`` for ``run.rec``."""
         return path if self.size == 1 else ranked(path, self.rank)
 
-    def saved_file(self, path: Path, place: Callable[[Path], tuple[int, int]]) -> Path:
-        """This rank's file of a saved run. ``place`` reads a file's rank and number of ranks."""
+    def read_saved(self, path: Path, read: Callable[[Path], _Section]) -> _Section:
+        """What ``read`` makes of this rank's file of a saved run."""
         own = self.own(path)
         # A run of another number of ranks has other file names. Look for it, to say so.
         found = next((p for p in (own, ranked(path, 0), path) if p.exists()), own)
-        size = place(found)[1]
+        saved = read(found)
+        size = saved.ranks
         if size != self.size and (1 in (size, self.size) or UNKNOWN_SIZE not in (size, self.size)):
             raise NumlensError(
                 f"cannot compare with {path}: it was recorded on {_ranks(size)}, and this run has "
                 f"{_ranks(self.size)}. Start both in the same way."
             )
-        if (rank := place(own)[0]) != self.rank:
-            raise NumlensError(f"cannot compare with {own}: it is rank {rank}'s.")
-        return own
+        saved = saved if found == own else read(own)
+        if saved.rank != self.rank:
+            raise NumlensError(f"cannot compare with {own}: it is rank {saved.rank}'s.")
+        return saved
 
     def output(self, path: Path) -> Path:
         """Where this process's report goes."""

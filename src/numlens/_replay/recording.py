@@ -13,7 +13,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, get_args
+from typing import get_args
 
 from numlens._errors import NumlensError
 from numlens._launch.lineage import ProcessIdentity
@@ -33,9 +33,7 @@ from numlens._replay.records import (
     Role,
 )
 from numlens._stored import (
-    DAMAGE,
-    is_header,
-    json_lines,
+    StoredSection,
     location_from,
     location_to,
     natural,
@@ -137,11 +135,15 @@ def end_line(end: RecordingEnd) -> str:
     return json.dumps({"end": end})
 
 
-class Recording:
+class Recording(StoredSection):
     """A recording that starts at ``offset`` in a file. All but its events are read at once."""
 
+    file_format, newest_version = FORMAT, VERSION
+    wrong_format = "it is not a recording. Make one with numlens replay --save."
+    remake = "Record it again."
+
     def __init__(self, path: Path, label: str, offset: int = 0, first_line: int = 1) -> None:
-        self.path = path
+        super().__init__(path, offset, first_line)
         self.label = label
         self.operations = 0
         self.is_watched = False
@@ -149,13 +151,9 @@ class Recording:
         self.end: RecordingEnd | None = None
         self.unwritten: tuple[RecordedStep, RecordedStep] | None = None
         self.draws: list[RecordedDraw] = []
-        self.next: tuple[int, int] | None = None
-        """The offset and the line at which the file's next recording starts."""
         self.trailing: tuple[PythonRead | RecordedResult, ...] = ()
         """What follows the last event. Known once ``events`` has reached the end."""
-        self._start = (offset, first_line)
-        with self._open() as file:
-            self.version, self.header = self._header(next(json_lines(file), b""))
+        self.version, self.header = self._read_header(self._header)
         for entry in self._entries(with_events=False):
             if isinstance(entry, RecordedDraw):
                 self.draws.append(entry)
@@ -179,64 +177,39 @@ class Recording:
         for _ in self.events():
             pass
         if self.end is None:
-            raise self._refusal("it is cut short. Copy or record it again.")
+            raise self.refusal("it is cut short. Copy or record it again.")
 
     def _entries(
         self, with_events: bool
     ) -> Iterator[RecordedEvent | RecordedDraw | PythonRead | RecordedResult]:
         steps: list[RecordedStep] = []
         count = 0
-        with self._open() as file:
-            lines = json_lines(file)
-            next(lines, None)
-            for number, line in enumerate(lines, self._start[1] + 1):
-                if is_header(line):
-                    self.next = (file.tell() - len(line), number)
-                    break
-                if line.startswith(b"[") and line.endswith(b"\n") and not with_events:
-                    count += 1
-                elif not line.isspace():
-                    try:
-                        entry = self._entry(json.loads(line.decode()), steps, count)
-                    except DAMAGE:
-                        if not line.endswith(b"\n") and not file.read(1):
-                            break  # The run was killed as it wrote.
-                        raise self._refusal(f"line {number} is damaged. Record it again.") from None
-                    count += isinstance(entry, RecordedEvent)
-                    if entry is not None:
-                        yield entry
+
+        def parse(line: bytes) -> RecordedEvent | RecordedDraw | PythonRead | RecordedResult | None:
+            nonlocal count
+            if not with_events and line.startswith(b"[") and line.endswith(b"\n"):
+                count += 1
+                return None
+            entry = self._entry(json.loads(line.decode()), steps, count)
+            count += isinstance(entry, RecordedEvent)
+            return entry
+
+        yield from self._read_lines(parse)
         self.operations = count
 
-    def _open(self) -> BinaryIO:
-        try:
-            file = open(self.path, "rb")  # noqa: SIM115 - the caller closes it
-        except OSError as error:
-            raise self._refusal(f"{error.strerror}.") from None
-        file.seek(self._start[0])
-        return file
-
-    def _header(self, line: bytes) -> tuple[int, RecordingHeader]:
-        try:
-            data = json.loads(line)
-            version = typed(data["version"], int) if data["format"] == FORMAT else 0
-            if version > VERSION:
-                raise self._refusal(f"it has version {version} of the format. Update numlens.")
-            if version == 1:
-                data |= {"kind": "main", "process": ProcessIdentity().name, "description": ""}
-                data |= {"regions": False}
-            if version > 0:
-                return version, RecordingHeader(
-                    natural(data["rank"]),
-                    natural(data["ranks"]),
-                    None if data["max_ops"] is None else natural(data["max_ops"], least=1),
-                    typed(data["regions"], bool),
-                    ProcessKind(data["kind"]),
-                    typed(data["process"], str),
-                    typed(data["description"], str),
-                )
-        except DAMAGE:
-            pass
-        raise self._refusal("it is not a recording. Make one with numlens replay --save.")
+    def _header(self, data: dict[str, object], version: int) -> tuple[int, RecordingHeader]:
+        if version == 1:
+            data |= {"kind": "main", "process": ProcessIdentity().name, "description": ""}
+            data |= {"regions": False}
+        return version, RecordingHeader(
+            self.rank,
+            self.ranks,
+            None if data["max_ops"] is None else natural(data["max_ops"], least=1),
+            typed(data["regions"], bool),
+            ProcessKind(typed(data["kind"], str)),
+            typed(data["process"], str),
+            typed(data["description"], str),
+        )
 
     def _entry(
         self, data: object, steps: list[RecordedStep], count: int
@@ -271,9 +244,6 @@ class Recording:
             case _:
                 raise ValueError(data)
         return None
-
-    def _refusal(self, reason: str) -> NumlensError:
-        return NumlensError(f"cannot read {self.path}: {reason}")
 
 
 def _flow(data: object) -> EventFlow:
