@@ -7,6 +7,7 @@ from numlens._errors import NumlensError
 _MODULES = {
     "jax": ("jax", "lark", "mpmath", "ruff"),
     "plot": ("matplotlib",),
+    "server": ("pygls",),
     "torch": ("torch", "numpy", "xxhash"),
 }
 

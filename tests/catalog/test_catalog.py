@@ -15,7 +15,7 @@ OPERATIONS = _catalog.operations()
 def test_entry_is_well_formed(name):
     operation = OPERATIONS[name]
     assert operation.code in _catalog.rules()
-    assert operation.devices and set(operation.devices) <= {"cpu", "cuda"}
+    assert operation.devices and set(operation.devices) <= {"cpu", "cuda", "rocm", "mps"}
     assert operation.phase in ("forward", "backward", "both")
     assert operation.cure.endswith(".") and not operation.why.endswith(".")
     signatures = [_catalog.signatures().get(call) for call in operation.calls]

@@ -26,20 +26,20 @@ def test_an_unsaved_edit_of_one_file_changes_the_findings_of_another(project):
         return [summarise_file(path, workspace) for path in paths]
 
     session = session_of(workspace, "main.py", "helper.py", summarise=summarise)
-    assert session.diagnostics("main.py") == []
+    assert session.outcome_of("main.py").findings == []
     workspace.update("helper.py", b"MODE = 'reflect'\n")
     session.update("helper.py")
-    [found] = session.diagnostics("main.py")
-    assert (found.location.line, found.location.column) == (3, 1)
+    [found] = session.outcome_of("main.py").findings
+    assert (found.line, found.column) == (3, 1)
     workspace.update("helper.py")
     session.update("helper.py")
-    assert session.diagnostics("main.py") == [] and parsed.count("main.py") == 1
+    assert session.outcome_of("main.py").findings == [] and parsed.count("main.py") == 1
 
 
-def test_a_diagnostic_carries_its_fix(project):
+def test_a_finding_carries_its_fix(project):
     workspace = Workspace({"new.py": b"import os\nfirst = os.listdir('.')[0]\n"})
-    [found] = session_of(workspace, "new.py").diagnostics("new.py")
-    assert [edit.text for edit in found.fix.edits] == ["sorted(", ")"]
+    [fix] = session_of(workspace, "new.py").outcome_of("new.py").fixes.values()
+    assert [edit.text for edit in fix.edits] == ["sorted(", ")"]
 
 
 def test_a_file_that_was_not_linted_is_not_called_clean(project):
@@ -47,4 +47,4 @@ def test_a_file_that_was_not_linted_is_not_called_clean(project):
     session.remove("gone.py")
     for path in ("broken.py", "gone.py"):
         with pytest.raises(NumlensError, match=f"cannot lint {path}"):
-            session.diagnostics(path)
+            session.outcome_of(path)

@@ -71,6 +71,11 @@ class Finding:
         return Findings([self])._repr_html_()
 
 
+def location_of(finding: Finding) -> Location:
+    start, end = (finding.line, finding.column), (finding.end_line, finding.end_column)
+    return Location(finding.path, *start, *end, finding.cell)
+
+
 class Findings(list[Finding]):
     """A list of findings that Jupyter shows with their source."""
 

@@ -4,7 +4,7 @@ import ast
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -47,13 +47,16 @@ def packages() -> Mapping[str, str]:
 @cache
 def signatures() -> Mapping[str, Signature]:
     """The parameters of each call for which some entry spells them out."""
-    found = {}
-    for entry in _entries().values():
-        for spelling in entry["calls"]:
-            names, _, parameters = spelling.partition("(")
-            if parameters:
-                found.update(dict.fromkeys(_expand(names), _signature(parameters[:-1])))
-    return found
+    spellings = (call for entry in _entries().values() for call in entry["calls"] if "(" in call)
+    return dict(spelled_out(spellings))
+
+
+def spelled_out(spellings: Iterable[str]) -> Iterator[tuple[str, Signature]]:
+    """Each full name in spellings such as ``F.{a,b}(x, n=1)``, with its parameters."""
+    for spelling in spellings:
+        names, _, parameters = spelling.partition("(")
+        signature = _signature(parameters[:-1]) if parameters else Signature()
+        yield from ((name, signature) for name in _expand(names))
 
 
 def find(word: str) -> list[Entry]:

@@ -23,13 +23,17 @@ NEEDS = {
     "sparse": "an operand is sparse",
     "quantized": "the tensor is quantized",
     "unwritten": "the memory is read before it is written",
-    "kernel": "PyTorch picks the kernel in question",
+    "kernel": "the kernel in question is picked",
+    "tiles": "the configurations split a sum differently",
+    "duplicates": "an edge is listed three times or more",
+    "learned": "the image is a tensor that needs a gradient",
 }
 TESTS = {
     "given": "is given",
     "absent": "is not given",
     "tensor": "is a tensor",
     "not-one": "is not 1",
+    "several": "has several items",
     "length-2": "has 2 items",
     "length-4": "has 4 items",
     "length-6": "has 6 items",
@@ -98,7 +102,8 @@ class Entry(NamedTuple):
     members: str | None = None
     subject: str | None = None
     runs_later: bool = False
-    safe_with: Literal["math-attention", "cudnn-deterministic"] | None = None
+    safe_with: Literal["math-attention", "cudnn-deterministic", "flash-deterministic"] | None = None
+    not_switched_by: str = ""
     presumed_unmet: tuple[str, ...] = ()
     also_learned: tuple[str, ...] = ()
     index_along_dim: bool = False

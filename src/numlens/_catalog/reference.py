@@ -7,7 +7,7 @@ from pathlib import Path
 from numlens._catalog import pages, wording
 from numlens._catalog.loader import operations
 from numlens._catalog.model import Entry
-from numlens._catalog.rules import rules
+from numlens._catalog.rules import Rule, rules
 from numlens._files import write_files
 
 _GENERATED = "<!-- Written from the catalog by: python -m numlens._catalog.reference docs -->"
@@ -39,10 +39,15 @@ def _rules() -> Iterator[str]:
     rows = [f"| [{r.code}](#{r.code.lower()}) | {r.name} | {r.summary} |" for r in rules().values()]
     yield "\n".join(["| Code | Name | Reported where |", "|---|---|---|", *rows])
     for rule in rules().values():
-        release = f" With PyTorch {rule.torch_version}:" if rule.torch_version else ""
-        yield from (f"## {rule.code}", f"**{rule.name}**: {rule.summary}. {rule.why}{release}")
-        bad, good = (f"```python\n{text}```" if text else "" for text in (rule.bad, rule.good))
-        yield from filter(None, (bad, f"**Cure.** {rule.cure}", good))
+        yield from rule_page(rule)
+
+
+def rule_page(rule: Rule) -> Iterator[str]:
+    """The paragraphs of one rule's page, in Markdown."""
+    release = f" With PyTorch {rule.torch_version}:" if rule.torch_version else ""
+    yield from (f"## {rule.code}", f"**{rule.name}**: {rule.summary}. {rule.why}{release}")
+    bad, good = (f"```python\n{text}```" if text else "" for text in (rule.bad, rule.good))
+    yield from filter(None, (bad, f"**Cure.** {rule.cure}", good))
 
 
 def _operations() -> Iterator[str]:

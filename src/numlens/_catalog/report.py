@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
 from numlens._catalog import wording
-from numlens._catalog.finding import Finding
+from numlens._catalog.finding import Finding, location_of
 from numlens._catalog.rules import rules
 from numlens._phrases import counted
 from numlens._report import CodeHelp, Diagnostic, Filter, Group, Related, Report, Row, Severity
-from numlens._source import Fix, Location
+from numlens._source import Fix
 
 JSON_VERSION = 1
 
@@ -135,9 +135,8 @@ def diagnostic_of(finding: Finding, fix: Fix | None = None) -> Diagnostic:
         *(Row("note", wording.remark(note)) for note in finding.notes),
         Row("help", finding.help),
     ]
-    start, end = (finding.line, finding.column), (finding.end_line, finding.end_column)
     return Diagnostic(
-        location=Location(finding.path, *start, *end, finding.cell),
+        location=location_of(finding),
         code=finding.code,
         severity=_SEVERITIES[finding.confidence],
         message=finding.message,

@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Rule(NamedTuple):
@@ -18,6 +18,9 @@ class Rule(NamedTuple):
     bad: str = ""
     good: str = ""
     torch_version: str | None = None  # The release that the examples need, if not the newest.
+    group: Literal["data", "fixed", ""] = (
+        ""  # Where ``lint`` shows it, if not by the mode's effect.
+    )
 
 
 @cache

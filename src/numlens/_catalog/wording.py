@@ -15,7 +15,7 @@ MODES: dict[DeterministicMode | None, str] = {
 }
 COMPILED_CODE = "ND305"
 COMPILED_WHY = "generated a kernel that adds floating-point values in no fixed order"
-_DEVICES = {"cpu": "the CPU", "cuda": "CUDA", "gpu": "a GPU"}
+_DEVICES = {"cpu": "the CPU", "cuda": "CUDA", "rocm": "ROCm", "mps": "MPS", "gpu": "a GPU"}
 _PHASES = {"forward": "the forward pass", "backward": "the backward pass", "both": "both passes"}
 _SUBJECTS = {"__getitem__": "indexing by a tensor", "__setitem__": "assigning through an index"}
 

@@ -15,6 +15,7 @@ _COMMANDS = (
     "explain",
     "stabilize",
     "lint",
+    "server",
     "rule",
     "run",
     "trace",

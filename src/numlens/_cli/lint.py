@@ -60,8 +60,8 @@ def _codes_option(name: str, help: str) -> Callable[[Callable[..., int]], Callab
 )
 @click.option(
     "--device",
-    type=click.Choice(["any", "cpu", "cuda"]),
-    help="Report only what varies on this device.",
+    type=click.Choice(["any", "cpu", "cuda", "rocm", "mps"]),
+    help="Report only what varies on this device. any is cpu and cuda.",
 )
 @click.option(
     "--deterministic",
@@ -95,7 +95,12 @@ def _codes_option(name: str, help: str) -> Callable[[Callable[..., int]], Callab
 @click.option("--statistics", is_flag=True, help="Count the findings of each rule.")
 @click.option("--stdin-filename", metavar="NAME", help="The name of the source that - reads.")
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache.")
-@click.option("--verbose", "-v", is_flag=True, help="Say what was skipped, cached and silenced.")
+@click.option(
+    "--verbose",
+    "-v",
+    is_flag=True,
+    help="Show each finding in full, and say what was skipped, cached and silenced.",
+)
 def command(
     paths: tuple[str, ...],
     update_baseline: bool,

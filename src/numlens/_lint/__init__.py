@@ -24,7 +24,7 @@ def lint(
     paths: _Path | Iterable[_Path] = ".",
     *,
     torch_version: str | None = None,
-    device: Literal["any", "cpu", "cuda"] | None = None,
+    device: Literal["any", "cpu", "cuda", "rocm", "mps"] | None = None,
     deterministic: bool | Literal["warn"] | None = None,
     select: Iterable[str] | None = None,
     ignore: Iterable[str] | None = None,

@@ -3,14 +3,15 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from hashlib import sha256
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from numlens._catalog.finding import Finding
+from numlens._catalog.finding import Finding, location_of
 from numlens._errors import NumlensError
 from numlens._files import write_files
-from numlens._source import Workspace
+from numlens._lint.outcome import CommonCause
+from numlens._source import Location, Workspace
+from numlens._source.fingerprint import fingerprint
 
 VERSION = 1
 
@@ -20,19 +21,28 @@ Key = tuple[str, str, str]  # The file from the baseline's folder, the code, and
 class Baseline:
     """The baseline file at ``path``. A finding's text is read from ``sources``."""
 
-    def __init__(self, path: str, sources: Workspace) -> None:
+    def __init__(
+        self, path: str, sources: Workspace, common: Mapping[Finding, CommonCause]
+    ) -> None:
         self.path = path
         self._folder = os.path.dirname(os.path.abspath(path))
         self._sources = sources
+        self._common = common
 
     def split(self, findings: Sequence[Finding]) -> tuple[list[Finding], int]:
         """The findings that are new, and the number of the others."""
         accepted, new = self._read(), []
+        anywhere = {(code, mark) for _, code, mark in accepted}
         for finding in findings:
             key = self._key(finding)
-            accepted[key] -= 1
-            if accepted[key] < 0:
-                new.append(finding)
+            if (cause := self._common.get(finding)) is None:
+                accepted[key] -= 1
+                is_new = accepted[key] < 0
+            else:  # It moves as uses come and go. An entry may know it by the text of any of them.
+                uses = [location_of(finding), *cause.others]
+                by_text = (self._key_at(use, finding.code) in accepted for use in uses)
+                is_new = key[1:] not in anywhere and not any(by_text)
+            new += [finding] * is_new
         return new, len(findings) - len(new)
 
     def update(self, findings: Iterable[Finding], linted: Iterable[str]) -> None:
@@ -43,8 +53,8 @@ class Baseline:
             if key[0] not in replaced and os.path.exists(os.path.join(self._folder, key[0])):
                 counts[key] = count
         rows = [
-            json.dumps({"path": path, "code": code, "fingerprint": fingerprint, "count": count})
-            for (path, code, fingerprint), count in sorted(counts.items())
+            json.dumps({"path": path, "code": code, "fingerprint": mark, "count": count})
+            for (path, code, mark), count in sorted(counts.items())
         ]
         body = ",".join(f"\n    {row}" for row in rows)
         text = f'{{\n  "version": {VERSION},\n  "accepted": [{body}\n  ]\n}}\n'
@@ -54,16 +64,12 @@ class Baseline:
         return os.path.relpath(path, self._folder).replace(os.sep, "/")
 
     def _key(self, finding: Finding) -> Key:
-        """White space is left out, so that indenting or folding a line changes nothing."""
-        lines = list(
-            self._sources.lines(finding.path, finding.cell)[finding.line - 1 : finding.end_line]
-        )
-        if lines:
-            lines[-1] = lines[-1][: finding.end_column - 1]
-            lines[0] = lines[0][finding.column - 1 :]
-        text = "".join("".join(lines).split()).replace(",)", ")").replace("'", '"')
-        fingerprint = sha256(text.encode(errors="replace")).hexdigest()[:16]
-        return self._relative(finding.path), finding.code, fingerprint
+        if (cause := self._common.get(finding)) is not None:
+            return self._relative(finding.path), finding.code, fingerprint(cause.name)
+        return self._key_at(location_of(finding), finding.code)
+
+    def _key_at(self, at: Location, code: str) -> Key:
+        return self._relative(at.path), code, fingerprint(self._sources.text(at))
 
     def _read(self) -> Counter[Key]:
         try:

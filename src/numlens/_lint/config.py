@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numlens import _catalog
+from numlens._catalog.finding import Finding
 from numlens._errors import NumlensError
 from numlens._phrases import did_you_mean
 from numlens._report import FORMATS
 
-DEVICES = ("any", "cpu", "cuda")
+DEVICES = ("any", "cpu", "cuda", "rocm", "mps")
 CONFIDENCES = ("possible", "certain")
 MODES = ("off", "warn", "on")
 
@@ -41,6 +42,11 @@ class Settings(NamedTuple):
             for prefixes in (self.select, self.ignore)
         )
         return selected > ignored
+
+    def shows(self, finding: Finding) -> bool:
+        return self.min_confidence in ("possible", finding.confidence) and self.selects(
+            finding.code
+        )
 
 
 def load(paths: Sequence[str], given: Mapping[str, object]) -> Settings:

@@ -19,12 +19,14 @@ class Role(Enum):
     INDEX = auto()
     INDEX_VECTOR = auto()
     DISTINCT_INDEX = auto()
+    INDEX_ROWS = auto()
+    """Each row is distinct in itself, as a sample's best classes are."""
     EDGE_INDEX = auto()
 
 
 _ONE = "(idx|index|ind|id)"
 _MANY = "(indices|indexes|idxe?s|inds|ids)"
-_SORTED = "(sort(ed|ing)?|unsort|shuffled?|restore|keep|topk|unique)"
+_SORTED = "(sort(ed|ing)?|unsort|shuffled?|restore|keep|unique)"
 _EDGE_END = "edge_(src|dst|source|target|center|neighbor)"
 _COUNTER = "(.*_)?(ptr|count|natoms|repeats)"
 
@@ -36,6 +38,7 @@ _ROLES = (
     (rf"(.*_)?(layer|block|stage|head|task|dataloader|start|end)_{_ONE}", Role.INTEGER, False),
     (r"(.*_)?(perm|permutation|order|argsort|arange)(_.*)?", Role.DISTINCT_INDEX, False),
     (rf"(.*_)?{_SORTED}_({_ONE}|{_MANY})|(ids|idx)_{_SORTED}", Role.DISTINCT_INDEX, False),
+    (rf"(.*_)?top_?k_({_ONE}|{_MANY})", Role.INDEX_ROWS, False),
     (r"(.*_)?edge_(index|idx)", Role.EDGE_INDEX, True),
     (rf"(.*_)?(senders?|receivers?)|{_EDGE_END}", Role.INDEX_VECTOR, True),
     (r"(idx|index)_([ijklm]{1,3}|[st]|src|dst)(_triples)?|segment_ids", Role.INDEX_VECTOR, True),
@@ -45,6 +48,11 @@ _ROLES = (
     (rf"batch(es)?|rows?|cols?|dst|labels?|cluster|{_COUNTER}", Role.INDEX, False),
 )
 _ANY_ROLE = re.compile("|".join(f"(?P<n{n}>{row[0]})" for n, row in enumerate(_ROLES)))
+_INDEX_ENDS = ("index", "idx", "indices")
+_GRAPH_FIELD = re.compile(
+    r"(.*_)?(atom|node|bond|angle|pair|triplet|cent(er|re)|neighbou?r|nbr|src|dst)s?_(fea_)?[a-z]+"
+)
+_PIXELS = re.compile(r"(^|_)(masks?|segs?|segmentation|pixels?|label_?maps?)($|_)")
 _NOT_A_TENSOR = re.compile(
     r"(.*_)?(key|name|mode|config|cfg|args|kwargs|dict|list|cache|shape|device|dtype|fn|type)s?"
     r"|(use|return|with|output)_.+|training|data|batch_dict|ctx"
@@ -52,11 +60,17 @@ _NOT_A_TENSOR = re.compile(
 _TEXT = re.compile(
     "name|key|word|token|label|class|symbol|file|path|vocab"
     "|char|text|tag|element|categor|smiles|species|column"
+    "|user|scene|speaker|language|sentence|prompt|entit|relation|stem"
 )
 _SEEDER = re.compile(
     r"(set|fix|init|setup|reset|manual)_?(all_|global_|random_)*seeds?(_\w+)?"
     r"|seed_(all|everything|torch|rngs?)|make_(deterministic|reproducible)"
 )
+_SCRIPT_WORK = re.compile(
+    r".*seed.*|rand.*|shuffle|sample|choices?|permutation|normal|uniform|rvs|.*_split"
+    r"|DataLoader|Trainer|train"
+)
+_RANK = re.compile(r"rank|process_index|proc_id|device_specific|(^|_)(gpu|pid)($|_id)", re.I)
 _EVALUATION = re.compile(r"(^|_)(val|valid|validation|eval|test)(_|set|$)")
 _INITIALISER = re.compile(r"reset|init(?!__)|load|apply|parameters|setattr")
 _TEST_FILE = re.compile(r"(^|[/\\])(test_[^/\\]*|[^/\\]*_test\.py|conftest\.py)$")
@@ -65,6 +79,10 @@ _MODULE_CLASSES = ("LightningModule", "PreTrainedModel", "ScriptModule", "BaseMo
 _COMMON_METHODS = frozenset(
     "gather scatter put take cumsum median nanmedian bincount stft cummax cummin bmm".split()  # noqa: SIM905
 )
+
+
+TRAINING_CALLS = ("backward", "fit", "step")
+"""A program that makes one of these calls trains a model."""
 
 
 # Values
@@ -77,9 +95,14 @@ def role_of(name: str) -> tuple[Role, bool] | None:
     return None if match is None else _ROLES[int(str(match.lastgroup)[1:])][1:]
 
 
-def is_graph_assignment(field: str) -> bool:
-    """Whether it is the field of a batch of graphs that gives each node's graph."""
-    return field == "batch"
+def is_graph_index(field: str) -> bool:
+    """Whether it is a field of a graph, or of a batch of them, with an index for each item."""
+    return field == "batch" or (field.endswith(_INDEX_ENDS) and bool(_GRAPH_FIELD.fullmatch(field)))
+
+
+def holds_pixels(name: str) -> bool:
+    """Whether a loss's argument is named as a map with a class for each pixel."""
+    return bool(_PIXELS.search(name.lower()))
 
 
 def field_in_constant(name: str) -> str | None:
@@ -97,6 +120,18 @@ def holds_text(name: str) -> bool | None:
     if not _TEXT.search(name.lower()):
         return None
     return not name.lower().endswith(("id", "ids", "idx", "index", "indices"))
+
+
+def tells_processes_apart(name: str) -> bool:
+    return bool(_RANK.search(name))
+
+
+def holds_an_optimizer(name: str) -> bool:
+    return "optim" in name.lower() or name.lower() in ("opt", "opt_state")
+
+
+def holds_a_generators_state(name: str) -> bool:
+    return "rng" in name.lower() or "random" in name.lower()
 
 
 def holds_a_network(name: str) -> bool:
@@ -139,8 +174,20 @@ def seeds_everything(function: str) -> bool:
     return is_likely and function != "manual_seed" and bool(_SEEDER.fullmatch(function))
 
 
-def starts_a_worker(function: str) -> bool:
-    return "worker" in function
+def seeds_a_loaders_worker(function: str) -> bool:
+    return "worker" in function and ("seed" in function or "init" in function)
+
+
+def belongs_in_a_script(function: str, is_packaged: bool) -> bool:
+    """Whether a file that calls it at its top level is run, and not imported."""
+    if function in ("parse_args", "parse_known_args", *TRAINING_CALLS):
+        return True
+    return not is_packaged and bool(_SCRIPT_WORK.fullmatch(function))
+
+
+def runs_without_gradients(method: str) -> bool:
+    """Whether it is a hook that Lightning calls with gradients off."""
+    return method in ("validation_step", "test_step", "predict_step")
 
 
 def collates_samples(function: str) -> bool:

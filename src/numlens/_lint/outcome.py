@@ -7,9 +7,16 @@ from numlens._report import Failure
 from numlens._source import Edit, Fix, Location
 
 _PackedFix = tuple[str, list[tuple[str, int, int, int, int, str]]]  # A title, and the edits.
-PackedOutcome = tuple[
-    list[tuple[dict[str, object], _PackedFix | None]], list[tuple[str, str]], list[str], int
-]
+_PackedCause = tuple[str, list[tuple[str, int, int, int, int, int | None]]]
+_PackedFinding = tuple[dict[str, object], _PackedFix | None, _PackedCause | None]
+PackedOutcome = tuple[list[_PackedFinding], list[tuple[str, str]], list[str], int]
+
+
+class CommonCause(NamedTuple):
+    """Of a finding that is reported once: the catalog's entry, and the uses that it stands for."""
+
+    name: str
+    others: list[Location]
 
 
 class Outcome(NamedTuple):
@@ -17,6 +24,7 @@ class Outcome(NamedTuple):
 
     findings: list[Finding]
     fixes: dict[Finding, Fix]
+    common: dict[Finding, CommonCause]
     failures: list[Failure]
     remarks: list[str]
     silenced: int
@@ -24,17 +32,29 @@ class Outcome(NamedTuple):
 
     def packed(self) -> PackedOutcome:
         """The same in built-in types, which are all that ``marshal`` stores."""
-        findings = [(finding_to_data(f), _pack_fix(self.fixes.get(f))) for f in self.findings]
+        findings = [
+            (finding_to_data(f), _pack_fix(self.fixes.get(f)), _pack_cause(self.common.get(f)))
+            for f in self.findings
+        ]
         failures = [(failure.path, failure.message) for failure in self.failures]
         return findings, failures, self.remarks, self.silenced
 
     @staticmethod
     def unpack(packed: PackedOutcome) -> "Outcome":
         stored, reasons, remarks, silenced = packed
-        findings = [(finding_from_data(fields), fix) for fields, fix in stored]
-        fixes = {finding: _unpack_fix(fix) for finding, fix in findings if fix is not None}
+        findings, fixes, common = [], {}, {}
+        for fields, fix, cause in stored:
+            findings.append(finding := finding_from_data(fields))
+            if fix is not None:
+                fixes[finding] = _unpack_fix(fix)
+            if cause is not None:
+                common[finding] = CommonCause(cause[0], list(map(Location._make, cause[1])))
         failures = [Failure(path=path, message=message) for path, message in reasons]
-        return Outcome([finding for finding, _ in findings], fixes, failures, remarks, silenced)
+        return Outcome(findings, fixes, common, failures, remarks, silenced)
+
+
+def _pack_cause(cause: CommonCause | None) -> _PackedCause | None:
+    return None if cause is None else (cause.name, [place[:] for place in cause.others])
 
 
 def _pack_fix(fix: Fix | None) -> _PackedFix | None:

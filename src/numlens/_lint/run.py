@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from numlens._catalog.finding import Finding
-from numlens._catalog.report import FindingReport
 from numlens._errors import NumlensError
 from numlens._lint import torch_version
 from numlens._lint.baseline import Baseline
@@ -14,6 +13,7 @@ from numlens._lint.cache import Cache, digest
 from numlens._lint.config import Settings
 from numlens._lint.discovery import Discovery
 from numlens._lint.outcome import Outcome, PackedOutcome
+from numlens._lint.report import LintReport
 from numlens._phrases import counted
 from numlens._source import Workspace
 from numlens._source.edits import EditedFile, apply_edits
@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 
 Progress = Callable[[int, int], None]
 """Takes the number of files that have been parsed, and the number that are to be."""
+
+_ABOUT_MPS = (
+    "little is known of MPS. Most calls are judged as on CUDA, and convolutions, attention and "
+    "embeddings not at all. numlens measure --all --device mps tries them."
+)
 
 
 class Run:
@@ -48,20 +53,24 @@ class Run:
         self._digests: dict[str, bytes] = {}
         self._sizes: dict[str, int] = {}
         self.outcome = self._outcome(paths)
-        self.selected = [finding for finding in self.outcome.findings if self._selects(finding)]
+        self.selected = list(filter(settings.shows, self.outcome.findings))
 
-    def report(self) -> FindingReport:
+    def report(self) -> LintReport:
         findings, remarks = self.selected, [*self.release.remarks, *self.outcome.remarks]
         if self.settings.baseline is not None:
-            findings, accepted = Baseline(self.settings.baseline, self.sources).split(findings)
+            findings, accepted = self._baseline(self.settings.baseline).split(findings)
             if accepted:
                 remarks.append(f"the baseline hides {counted(accepted, 'finding')}.")
+        if self.settings.device == "mps":
+            remarks.append(_ABOUT_MPS)
         if not self.files:
             remarks.append("there are no Python files or notebooks to lint here.")
-        return FindingReport(
+        return LintReport(
             command="lint",
             findings=findings,
             fixes=self.outcome.fixes,
+            common=self.outcome.common,
+            is_folded=not self.settings.verbose,
             errors=sorted(self.found.failures + self.outcome.failures, key=lambda e: e.path),
             scope=counted(len(self.files) - len(self.outcome.failures), "file"),
             torch_version=str(self.release),
@@ -73,7 +82,7 @@ class Run:
         """Write the selected findings into the baseline file."""
         failed = {failure.path for failure in self.outcome.failures}
         linted = [path for path in self.files if path not in failed]
-        Baseline(baseline, self.sources).update(self.selected, linted)
+        self._baseline(baseline).update(self.selected, linted)
 
     def fixable(self, findings: Sequence[Finding]) -> list[Finding]:
         return [f for f in findings if f in self.outcome.fixes]
@@ -92,9 +101,8 @@ class Run:
             files.append(apply_edits(path, data, edits))
         return files
 
-    def _selects(self, finding: Finding) -> bool:
-        sure_enough = self.settings.min_confidence in ("possible", finding.confidence)
-        return sure_enough and self.settings.selects(finding.code)
+    def _baseline(self, path: str) -> Baseline:
+        return Baseline(path, self.sources, self.outcome.common)
 
     def _details(self) -> Iterator[str]:
         yield f"the settings are from {self.settings.file or 'no file'}."

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from numlens._collector import collector_paused
@@ -80,6 +80,13 @@ def from_cache(path: str, content: bytes, cache: SummaryCache) -> FileSummary | 
     if (stored := cache.get(os.path.abspath(path), content)) is None:
         return None
     return FileSummary(path, content, stored if isinstance(stored, str) else Summary._make(stored))
+
+
+def summarise_through_cache(path: str, workspace: Workspace, cache: SummaryCache) -> FileSummary:
+    with suppress(NumlensError):
+        if file := from_cache(path, digest(workspace.read(path)), cache):
+            return file
+    return summarise_into_cache(path, workspace, cache)
 
 
 def summarise_files(

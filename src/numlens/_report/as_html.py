@@ -19,18 +19,21 @@ from numlens._report.listing import listing
 from numlens._report.report import Report
 from numlens._terminal import printable
 
-_OPEN_UP_TO = 200  # With more diagnostics, the files start folded, so that the page opens quickly.
+_OPEN_UP_TO = 200  # With more diagnostics, sections start folded, so that the page opens quickly.
 _IN_A_NOTEBOOK = 50  # A notebook stores its output, so it gets only this many.
 _QUOTED = re.compile("`([^`]+)`")
 
 
 def render(report: Report) -> str:
     style, script = _asset("diagnostic.css") + _asset("page.css"), _asset("page.js")
-    diagnostics = list(report.diagnostics())
+    causes = [[cause.first, *cause.others] for cause in report.causes()]
+    sections = causes or _by_file(report.diagnostics())
+    diagnostics = [diagnostic for section in sections for diagnostic in section]
     page = _environment().get_template("page.html")
     return page.render(
         report=report,
-        files=_by_file(diagnostics),
+        sections=sections,
+        by_cause=bool(causes),
         counts=Counter(diagnostic.group for diagnostic in diagnostics),
         codes=sorted(Counter(diagnostic.code for diagnostic in diagnostics).items()),
         unfolded=len(diagnostics) <= _OPEN_UP_TO,
@@ -52,12 +55,12 @@ def fragment(report: Report, *, summary: bool = True) -> str:
     )
 
 
-def _by_file(diagnostics: Iterable[Diagnostic]) -> dict[str, list[Diagnostic]]:
+def _by_file(diagnostics: Iterable[Diagnostic]) -> list[list[Diagnostic]]:
     files: dict[str, list[Diagnostic]] = {}
     for diagnostic in diagnostics:
-        path = diagnostic.location.path if diagnostic.location else "an unknown file"
+        path = diagnostic.location.path if diagnostic.location else ""
         files.setdefault(path, []).append(diagnostic)
-    return files
+    return list(files.values())
 
 
 @cache

@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
@@ -11,6 +13,7 @@ from numlens import __version__
 from numlens._report.diagnostic import Diagnostic, Related
 from numlens._report.report import Report
 from numlens._source import Fix, Location
+from numlens._source.fingerprint import fingerprint
 
 _Object = dict[str, object]
 
@@ -32,9 +35,23 @@ def render(report: Report) -> str:
         "tool": {"driver": driver},
         "columnKind": "unicodeCodePoints",
         "invocations": [_invocation(report)],
-        "results": [_result(each, codes.index(each.code)) for each in diagnostics],
+        "results": [
+            _result(each, codes.index(each.code)) | {"partialFingerprints": marks}
+            for each, marks in zip(diagnostics, _fingerprints(diagnostics, report), strict=True)
+        ],
     }
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}) + "\n"
+
+
+def _fingerprints(diagnostics: list[Diagnostic], report: Report) -> Iterator[dict[str, str]]:
+    """What keeps an alert the same as lines move, under the one name that GitHub reads."""
+    seen: Counter[tuple[str, str]] = Counter()
+    for each in diagnostics:
+        at = each.location
+        text = each.identity or (report.sources.text(at) if at else "") or each.message
+        key = (at.path if at else "", fingerprint(each.code + text))
+        seen[key] += 1
+        yield {"primaryLocationLineHash": f"{key[1]}:{seen[key]}"}
 
 
 def _rule(code: str, report: Report) -> _Object:

@@ -1,6 +1,8 @@
 """The ``text`` format: each diagnostic with its source line, its cause and its cure."""
 
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import groupby
 
 from numlens._report.diagnostic import Diagnostic
 from numlens._report.excerpt import excerpt
@@ -10,8 +12,24 @@ from numlens._terminal import WIDTH, one_line, paint, wrap
 
 
 def render(report: Report, colour: bool) -> str:
-    blocks = [block(diagnostic, report.sources, colour) for diagnostic in report.diagnostics()]
+    blocks = list(_by_cause(report, colour))
+    blocks = blocks or [block(each, report.sources, colour) for each in report.diagnostics()]
     return "\n\n".join([*blocks, summary(report, colour)]) + "\n"
+
+
+def _by_cause(report: Report, colour: bool) -> Iterator[str]:
+    """Each group under its heading, and each cause once, with a line for each further place."""
+    groups = [(key, list(causes)) for key, causes in groupby(report.causes(), lambda c: c.group)]
+    for key, causes in groups:
+        if len(groups) > 1:
+            count = sum(1 + len(cause.others) for cause in causes)
+            heading = f"== {report.groups[key].heading} ({count:,}) "
+            yield paint(heading.ljust(WIDTH, "="), "bold", colour)
+        for _, first, others in causes:
+            margin = " " * len(str(first.location.line)) if first.location else ""
+            label = f"{margin} = {paint('also:', 'bold', colour)} "
+            places = [label + one_line(str(other.location)) for other in others]
+            yield "\n".join([block(first, report.sources, colour), *places])
 
 
 def summary(report: Report, colour: bool) -> str:

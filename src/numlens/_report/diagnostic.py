@@ -62,6 +62,8 @@ class Diagnostic:
     """The first line of ``location`` as it ran, if that was kept. The file may have changed."""
     group: str = ""
     """The key of one of the report's groups."""
+    identity: str = ""
+    """What it is known by from run to run, if not by its source text."""
     facets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Its values for the report's filters. Without any, it matches every choice."""
     properties: Mapping[str, object] = field(default_factory=dict)

@@ -35,6 +35,14 @@ class Group(NamedTuple):
     """``green``, ``red`` or ``yellow``."""
 
 
+class Cause(NamedTuple):
+    """Diagnostics that say the same of different places, under the key of their group."""
+
+    group: str
+    first: Diagnostic
+    others: Sequence[Diagnostic]
+
+
 class Filter(NamedTuple):
     """A menu on the HTML page, which chooses by one of ``Diagnostic.facets``."""
 
@@ -74,6 +82,10 @@ class Report(ABC):
     @abstractmethod
     def diagnostics(self) -> Iterable[Diagnostic]:
         """The results, in the order to show them."""
+
+    def causes(self) -> Sequence[Cause]:
+        """The results in the order to deal with them, if people are to see them so."""
+        return ()
 
     @abstractmethod
     def title(self) -> str:

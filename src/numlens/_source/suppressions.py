@@ -3,7 +3,10 @@
 import io
 import re
 import tokenize
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+
+from numlens._source.edits import Edit, Fix
+from numlens._source.location import Location
 
 WHOLE_FILE = 0
 
@@ -34,6 +37,18 @@ def is_silenced(silenced: Mapping[int, list[str]], code: str, first: int, last: 
     """Whether a comment on the file, or on a finding's first or last line, silences it."""
     lines = (WHOLE_FILE, first, last)
     return any(code.startswith(prefix) for line in lines for prefix in silenced.get(line, ()))
+
+
+def ignoring(lines: Sequence[str], at: Location, code: str) -> Fix | None:
+    """The comment that silences a finding; None if its lines end in a string or a backslash."""
+    for number in (at.line, at.end_line):
+        line = lines[number - 1]
+        comment = f"  # numlens: ignore[{code}]"
+        text = "\n".join([*lines[: number - 1], line + comment, *lines[number:]])
+        if not line.endswith("\\") and code in read_suppressions(text)[0].get(number, ()):
+            end = Location(at.path, number, len(line) + 1, number, len(line) + 1)
+            return Fix(f"Ignore {code} on this line", (Edit(end, comment),))
+    return None
 
 
 def _comments(text: str) -> Iterator[tuple[int, int, str]]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from numlens._errors import NumlensError
 from numlens._source import reading
+from numlens._source.location import Location
 
 
 class Workspace:
@@ -48,6 +49,14 @@ class Workspace:
         """The line with this number, counted from 1."""
         lines = self.lines(path, cell)
         return lines[number - 1] if 0 < number <= len(lines) else None
+
+    def text(self, at: Location) -> str:
+        """The source at a location; empty if the file is unreadable."""
+        lines = list(self.lines(at.path, at.cell)[at.line - 1 : at.end_line])
+        if lines:
+            lines[-1] = lines[-1][: at.end_column - 1]
+            lines[0] = lines[0][at.column - 1 :]
+        return "\n".join(lines)
 
     def _texts(self, path: str) -> Mapping[int, str] | Mapping[None, str]:
         with suppress(NumlensError):

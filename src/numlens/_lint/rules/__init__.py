@@ -5,14 +5,14 @@ A rule only asks. It sees the source through ``semantic.views``, and changes not
 
 from numlens._lint.rules import (
     backend_flags,
+    checkpoints,
     environment,
     jax,
     memory,
     operations,
     ordering,
     samplers,
-    seed_order,
-    seed_sources,
+    seeding,
     subscripts,
 )
 from numlens._lint.rules.check import Checker, Violation
@@ -23,8 +23,8 @@ CHECKS = (
     operations.check,
     subscripts.check,
     memory.check,
-    seed_order.check,
-    seed_sources.check,
+    seeding.check,
+    checkpoints.check,
     samplers.check,
     backend_flags.check,
     environment.check,

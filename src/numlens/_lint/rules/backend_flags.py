@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 from numlens._lint.rules import environment
 from numlens._lint.rules.check import Checker, Violation, where_set
-from numlens._lint.semantic.values import AbstractValue, External
+from numlens._lint.rules.settings import owners
+from numlens._lint.semantic.values import AbstractValue
 from numlens._lint.semantic.views import Occurrence, Store
 from numlens._phrases import closest
 from numlens._source import Edit, Fix
@@ -40,6 +41,10 @@ def _by_last_word(*names: str) -> dict[str, str]:
 
 _NEAR_CUDNN = _by_last_word(*(f"{_CUDNN}.{name}" for name in _REPEATABLE))
 _VARIABLES = (environment.WORKSPACE, environment.HASH_SEED, environment.XLA_FLAGS)
+_SIMILAR_VARIABLES = (  # Real ones, which look like slips.
+    *("HIPBLAS_WORKSPACE_CONFIG", "ROCBLAS_WORKSPACE_CONFIG", "CUBLASLT_WORKSPACE_SIZE"),
+    "TF_XLA_FLAGS",
+)
 # For each module, what an assignment to it may have been meant to set, by the word to compare.
 _MEANT = {
     "os.environ": _by_last_word(*(f"os.environ.{name}" for name in _VARIABLES)),
@@ -53,25 +58,12 @@ _MEANT = {
 
 def check(checker: Checker) -> Iterator[Violation]:
     for store in checker.project.stores_on_imports():
-        for module in _owners(checker, store)[:1]:
+        for module in owners(checker, store)[:1]:
             yield from _store(checker, store, module)
-    for call in checker.project.calls_of(["Trainer", "flags"]):
+    for call in checker.project.judged_calls_of(["Trainer", "flags"]):
         for target in checker.model.targets(call):
             if target.name in ("lightning.Trainer", f"{_CUDNN}.flags"):
                 yield from _benchmark(checker, call, target.arguments.at(None, "benchmark"), None)
-
-
-def cudnn_is_deterministic(checker: Checker) -> bool:
-    """Whether any code sets ``cudnn.deterministic``. That is a choice made for the program."""
-    return any(
-        _CUDNN in _owners(checker, store) and checker.model.value(store.value).literal is not False
-        for store in checker.project.stores_of("deterministic")
-    )
-
-
-def _owners(checker: Checker, store: Store) -> list[str]:
-    options = checker.model.value(store.owner).options
-    return [option.name for option in options if isinstance(option, External)]
 
 
 def _store(checker: Checker, store: Store, module: str) -> Iterator[Violation]:
@@ -85,7 +77,7 @@ def _store(checker: Checker, store: Store, module: str) -> Iterator[Violation]:
         is_wrapped = store.value.is_call_result and value.kind != "number"
         if value.kind != "object" and not is_wrapped:  # Those are deliberate patches.
             yield _assigned_function(checker, store, name, value)
-    elif module in _MEANT:
+    elif module in _MEANT and store.name not in _SIMILAR_VARIABLES:
         word = closest(store.name.lower(), _MEANT[module], _LEAST_SIMILARITY)
         if word and (meant := _MEANT[module][word]) != name:
             yield _misspelt(checker, store, module, meant, value)
@@ -95,7 +87,7 @@ def _benchmark(
     checker: Checker, at: Occurrence, value: AbstractValue, fix: Fix | None
 ) -> Iterator[Violation]:
     on = [constant for constant in value.constants if constant.value]
-    if "cuda" in checker.devices and on:
+    if checker.cuda_devices and on:
         yield Violation(
             at,
             "ND301",
@@ -103,7 +95,7 @@ def _benchmark(
             "Set it to False where runs must agree.",
             op="cudnn.benchmark",
             doubts=() if value.literal is not ... else ("it may also have another value",),
-            devices=("cuda",),
+            devices=checker.cuda_devices,
             mode="unaffected",
             notes=where_set(on[0], "the value", at),
             fix=fix,

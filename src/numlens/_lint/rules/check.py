@@ -8,7 +8,9 @@ from numlens._catalog.finding import Note
 from numlens._catalog.model import DeterministicMode, Phase
 from numlens._lint.semantic.catalog_calls import CatalogCalls
 from numlens._lint.semantic.context import Modes
+from numlens._lint.semantic.gradients import Gradients
 from numlens._lint.semantic.model import Model
+from numlens._lint.semantic.programs import Programs, ProgramSet
 from numlens._lint.semantic.project import Project
 from numlens._lint.semantic.values import KnownConstant
 from numlens._lint.semantic.views import Occurrence
@@ -22,10 +24,17 @@ class Checker(NamedTuple):
 
     project: Project
     model: Model
+    programs: Programs
     modes: Modes
+    gradients: Gradients
     catalog_calls: CatalogCalls
     version: Version
     devices: tuple[str, ...]
+
+    @property
+    def cuda_devices(self) -> tuple[str, ...]:
+        """Those that PyTorch calls ``cuda``."""
+        return tuple(name for name in self.devices if name in ("cuda", "rocm"))
 
 
 class Violation(NamedTuple):
@@ -49,6 +58,10 @@ class Violation(NamedTuple):
     """The catalog's entry that it is a use of."""
     options: tuple[tuple[str, str], ...] = ()
     """The string arguments that select that entry, each after its name."""
+    safe_with: str | None = None
+    """The setting that cures it, by its name in ``settings``."""
+    cured_in: ProgramSet = 0
+    """The programs that make that setting, if others do not."""
 
 
 def where_set(constant: KnownConstant, what: str, at: Occurrence) -> tuple[Note, ...]:

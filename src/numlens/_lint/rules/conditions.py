@@ -7,10 +7,19 @@ from typing import NamedTuple
 from numlens import _catalog
 from numlens._catalog import Behaviour, Entry, Signature
 from numlens._catalog.model import NEEDS, Test
+from numlens._lint import conventions
 from numlens._lint.semantic.arguments import Arguments
 from numlens._lint.semantic.names import is_layer
 from numlens._lint.semantic.tensors import dtype_of
-from numlens._lint.semantic.values import UNKNOWN, AbstractValue, KnownConstant, constant
+from numlens._lint.semantic.values import (
+    ANY_AXIS,
+    LIKELY,
+    UNKNOWN,
+    AbstractValue,
+    External,
+    KnownConstant,
+    constant,
+)
 
 _SINGLE = ("number", "slice", "none")
 _INDEX_NAMES = ("index", "indices", "batch")
@@ -39,6 +48,9 @@ class Use(NamedTuple):
         given = self.arguments.named(name, self.signature.positional)
         if given is None and name in self.signature.defaults:
             return constant(self.signature.defaults[name])
+        match given:
+            case AbstractValue(options=(External(name=dotted),)) if ".InterpolationMode." in dotted:
+                return constant(dotted.rpartition(".")[2].lower())  # torchvision's enumeration.
         return given or UNKNOWN
 
     def lacks(self, name: str) -> bool:
@@ -159,7 +171,7 @@ def _sequence_passes(value: AbstractValue, test: str) -> bool | None:
         return any(size != 1 for size in sizes if size is not ...) or (
             None if ... in sizes else False
         )
-    return test == f"length-{len(value.items)}"
+    return len(value.items) > 1 if test == "several" else test == f"length-{len(value.items)}"
 
 
 def _is_float(use: Use, entry: Entry) -> bool | None:
@@ -171,26 +183,35 @@ def _is_float(use: Use, entry: Entry) -> bool | None:
         return False  # Equal terms give one sum in any order.
     if dtype is None:
         return None if entry.often_integer else True
+    if dtype != "float" and values.guessed and values.dtype and not entry.often_integer:
+        target = use.arguments.at(0) if entry.values else UNKNOWN
+        return None if target.guessed or target.dtype in (None, "float") else False
     return dtype == "float"
 
 
 def may_repeat(index: AbstractValue) -> bool:
     """Of an index in brackets: one tensor, or several that select together."""
-    parts = [part for part in index.items or (index,) if part.kind not in _SINGLE]
-    if index.items and any(
-        part.unique and part.unit_axis is None and part.rank != 2 for part in parts
-    ):
+    if index.kind == "tuple" and index.element and index.element.coordinates is not None:
         return False
+    parts = [part for part in index.items or (index,) if part.kind not in _SINGLE]
+    if len(parts) > 1:
+        sources = [part.coordinates for part in parts if part.coordinates is not None]
+        if len(set(sources)) < len(sources):
+            return False
+        if any(part.unique and part.unit_axis is None and part.rank != 2 for part in parts):
+            return False
+        if all(part.unique or part.unique_along is not None for part in parts):
+            return False  # As in x[rows[:, None], best].
     return not all(part.unique or part.rank == 0 or part.dtype == "bool" for part in parts)
 
 
 def _repeats(use: Use, entry: Entry) -> bool:
     index = use.indices()
-    if index.unit_axis is not None and use.takes("dim") and entry.index_along_dim:
-        axis = use.argument("dim").literal
-        if axis == index.unit_axis or (
-            axis in (1, 2, -1) and index.unit_axis in (1, -1) and axis != 0
-        ):
+    if use.takes("dim") and entry.index_along_dim:
+        axis, unit_axis, along = use.argument("dim").literal, index.unit_axis, index.unique_along
+        if axis == unit_axis is not None or (axis in (1, 2, -1) and unit_axis in (1, -1)):
+            return False
+        if along is not None and (along == ANY_AXIS or axis is ... or (axis == 0) == (along == 0)):
             return False
     return index.kind == "none" or may_repeat(index)
 
@@ -202,23 +223,35 @@ def _differs(use: Use, entry: Entry) -> bool:
 
 def _is_one_dimensional(use: Use, entry: Entry) -> bool | None:
     rank, axis = use.values(entry).rank, use.argument("dim").literal
-    if isinstance(axis, int) and axis not in (0, -1):
+    if use.values(entry).has_several_axes or (isinstance(axis, int) and axis not in (0, -1)):
         return False
     return None if rank is None else rank == 1
 
 
 def _has_rank(least: int, unknown: bool | None) -> Callable[[Use, Entry], bool | None]:
     def test(use: Use, entry: Entry) -> bool | None:
-        rank = use.values(entry).rank
+        values = use.values(entry)
+        rank = values.rank
         inputs = use.inputs if use.is_layer else use.arguments
         target = UNKNOWN if inputs is None or least > 3 else inputs.at(1, "target")
         if target.dtype == "float" and not target.guessed:
             return False
         if rank is None and target.rank is not None:
             rank = target.rank + 1
-        return unknown if rank is None else rank >= least
+        if rank is not None:
+            return rank >= least
+        if values.least_rank >= least or (target.least_rank >= least and target.kind != "unknown"):
+            return True
+        names = [argument.word for argument in inputs.positional[:2]] if inputs else []
+        return None if any(map(conventions.holds_pixels, names)) else unknown
 
     return test
+
+
+def _is_learned(use: Use, entry: Entry) -> bool | None:
+    """Nearly every image that is transformed is data, so only a sign of a gradient counts."""
+    image = use.arguments.at(0, "img")
+    return (image.kind == "tensor" and image.gradient >= LIKELY) and (not image.guessed or None)
 
 
 def _has_layout(layout: str) -> Callable[[Use, Entry], bool]:
@@ -239,5 +272,6 @@ _NEEDS: dict[str, Callable[[Use, Entry], bool | None]] = {
     "sparse": _has_layout("sparse"),
     "quantized": _has_layout("quantized"),
     "unwritten": lambda use, entry: False,  # ``rules.memory`` follows these.
-    "kernel": lambda use, entry: None,
+    **dict.fromkeys(["kernel", "tiles", "duplicates"], lambda use, entry: None),
+    "learned": _is_learned,
 }

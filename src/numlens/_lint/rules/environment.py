@@ -4,15 +4,19 @@ from collections.abc import Iterator
 
 from numlens import _catalog
 from numlens._lint.rules.check import Checker, Violation
+from numlens._lint.rules.settings import known_text
 from numlens._lint.semantic.tensors import device_of
-from numlens._lint.semantic.values import AbstractValue
 from numlens._lint.semantic.views import CallSite, Store
 
 HASH_SEED, WORKSPACE, XLA_FLAGS = "PYTHONHASHSEED", "CUBLAS_WORKSPACE_CONFIG", "XLA_FLAGS"
 
 _WORKSPACES = (":4096:8", ":16:8")
 # These set CUBLAS_WORKSPACE_CONFIG as they turn deterministic mode on.
-_SETS_WORKSPACE = ("lightning.Trainer", "transformers.enable_full_determinism")
+_SETS_WORKSPACE = (
+    "lightning.Trainer",
+    "transformers.enable_full_determinism",
+    "transformers.Trainer",
+)
 _RESTARTS = ("execv", "execve", "execvp", "execl", "execvpe", "Popen", "spawn")
 
 
@@ -28,11 +32,6 @@ def check(checker: Checker) -> Iterator[Violation]:
 def assignments(checker: Checker, variable: str) -> list[Store]:
     """The places where the program sets an environment variable."""
     return [store for store in checker.project.stores_of(variable) if store.is_on_environment]
-
-
-def known_text(value: AbstractValue) -> str:
-    """As much of a string as is known."""
-    return " ".join(str(constant.value) for constant in (value.element or value).constants)
 
 
 def needs_workspace(checker: Checker) -> bool:
@@ -93,14 +92,22 @@ def _workspace(checker: Checker) -> Iterator[Violation]:
             message = f"deterministic mode accepts only :4096:8 or :16:8 here, not {text}"
             yield Violation(store, "ND304", message, cure, devices=("cuda",))
     switches = [switch for switch in checker.modes.switches if switch.state]
-    if switches and not stores and not any(each.name in _SETS_WORKSPACE for each in switches):
-        yield Violation(
-            switches[0].call,
-            "ND304",
-            "up to PyTorch 2.9, this mode refuses matrix products without CUBLAS_WORKSPACE_CONFIG",
-            cure,
-            op=WORKSPACE,
-            doubts=("it may be set in the shell that starts the program",),
-            devices=("cuda",),
-            mode="raises",
-        )
+    setters = [switch.call for switch in switches if switch.name in _SETS_WORKSPACE]
+    programs = checker.programs
+    settled = programs.running_any([*stores, *setters])
+    beside = {each.scope for each in (*stores, *setters)}
+    for switch in switches:
+        lacking = programs.responsible(switch.call) & ~settled
+        if lacking and switch.call.scope not in beside:
+            settled |= lacking
+            yield Violation(
+                switch.call,
+                "ND304",
+                "up to PyTorch 2.9, this mode refuses matrix products without "
+                "CUBLAS_WORKSPACE_CONFIG",
+                cure,
+                op=WORKSPACE,
+                doubts=("it may be set in the shell that starts the program",),
+                devices=("cuda",),
+                mode="raises",
+            )

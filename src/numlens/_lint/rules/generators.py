@@ -1,142 +1,197 @@
-"""The three global generators: the calls that seed them, and the calls that draw from them."""
+"""Finding the calls that seed a generator, draw from a global one, or bring their own."""
 
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import cache, cached_property
 from typing import NamedTuple
 
+from numlens._catalog import Signature
+from numlens._catalog.model import Test
+from numlens._catalog.randomness import GeneratorName, RandomCall, random_calls
 from numlens._lint import conventions
 from numlens._lint.rules.check import Checker
-from numlens._lint.semantic.model import Target
+from numlens._lint.semantic.arguments import Arguments
+from numlens._lint.semantic.project import LexicalScope
 from numlens._lint.semantic.tensors import device_of
-from numlens._lint.semantic.views import CallSite
+from numlens._lint.semantic.values import Built, Instance, constant
+from numlens._lint.semantic.views import CallSite, Expression
 
-TORCH, NUMPY, PYTHON = "torch", "numpy", "random"
-TITLES = {TORCH: "PyTorch's", NUMPY: "NumPy's", PYTHON: "the random module's"}
-SEED_CALLS = {TORCH: "torch.manual_seed", NUMPY: "numpy.random.seed", PYTHON: "random.seed"}
+TORCH: GeneratorName = "torch"
+TITLES = {TORCH: "PyTorch's", "numpy": "NumPy's", "random": "the random module's"}
+SEED_CALLS: dict[GeneratorName, str] = {
+    TORCH: "torch.manual_seed",
+    "numpy": "numpy.random.seed",
+    "random": "random.seed",
+}
 
-_ALL = (TORCH, NUMPY, PYTHON)
-SEEDERS = {
-    **{name: (generator,) for generator, name in SEED_CALLS.items()},
-    "torch.set_rng_state": (TORCH,),
-    "torch.default_generator.manual_seed": (TORCH,),
-    "numpy.random.set_state": (NUMPY,),
-    "random.setstate": (PYTHON,),
-    "lightning.seed_everything": _ALL,
-    "torch_geometric.seed_everything": _ALL,
-    "torch_geometric.seed.seed_everything": _ALL,
-    "transformers.set_seed": _ALL,
-    "transformers.enable_full_determinism": _ALL,
-    "accelerate.set_seed": _ALL,
-    "monai.set_determinism": _ALL,
-    "mmengine.set_random_seed": _ALL,
-    "timm.random_seed": _ALL,
-    "ignite.manual_seed": _ALL,
-}
-_DRAWS = {
-    "torch": """rand randn randint randperm rand_like randn_like randint_like normal bernoulli
-        multinomial poisson""",
-    "torch.nn.init": """uniform_ normal_ trunc_normal_ xavier_uniform_ xavier_normal_
-        kaiming_uniform_ kaiming_normal_ orthogonal_""",
-    "torch.utils.data": "random_split RandomSampler SubsetRandomSampler WeightedRandomSampler",
-    "numpy.random": """rand randn randint random random_sample sample choice shuffle permutation
-        normal standard_normal uniform beta binomial poisson exponential gamma dirichlet lognormal
-        multinomial multivariate_normal laplace geometric triangular""",
-    "random": """random randint randrange choice choices sample shuffle uniform gauss normalvariate
-        betavariate expovariate triangular getrandbits""",
-}
-_DRAWERS = {
-    f"{module}.{word}": module.partition(".")[0]
-    for module, words in _DRAWS.items()
-    for word in words.split()
-}
-_SPLITTERS = ("sklearn.model_selection.train_test_split", "sklearn.utils.shuffle")
-# Layers draw their first weights as they are built.
-_LAYERS = """Linear Bilinear Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d
-    Embedding EmbeddingBag RNN LSTM GRU LSTMCell GRUCell MultiheadAttention Transformer
-    TransformerEncoderLayer TransformerDecoderLayer""".split()  # noqa: SIM905
 
-_MODELS = re.compile(
-    r"torchvision\.models\.[a-z0-9_.]+|timm\.create_model|torch_geometric\.nn\.\w+Conv"
-)
-_FILLS = ("normal_", "uniform_", "random_", "bernoulli_", "exponential_")
+class KnownCall(NamedTuple):
+    """A call that one of the catalog's facts about random numbers describes."""
+
+    call: CallSite
+    fact: RandomCall
+    name: str
+    arguments: Arguments
+    signature: Signature
+
+    @property
+    def applies(self) -> bool:
+        """Whether its arguments pass the fact's tests."""
+        return all(self._passes(name, test) for name, test in self.fact.when.items())
+
+    @property
+    def seed(self) -> Expression | None:
+        """The argument for its first parameter."""
+        names = self.signature.positional
+        return self.arguments.find(0, names[0]) if names else None
+
+    @property
+    def is_seedless(self) -> bool:
+        """Whether it needs a seed, and is given none."""
+        names = self.signature.positional
+        if not names or self.signature.defaults.get(names[0]) is not None:
+            return False
+        return is_seedless(self.arguments)
+
+    def _passes(self, name: str, test: Test) -> bool:
+        if name not in self.signature.defaults:
+            return True
+        value = self.arguments.named(name, self.signature.positional)
+        if value is None and test == "absent" and "**" in self.arguments.keywords:
+            return False
+        value = value or constant(self.signature.defaults[name])
+        if isinstance(test, bool):
+            return any(bool(each.value) is test for each in value.constants)
+        return (value.literal is None) is (test == "absent")
 
 
 class Event(NamedTuple):
     """A call that seeds a generator or draws from it, and the name to report it by."""
 
     call: CallSite
-    generator: str
+    generator: GeneratorName
     name: str
     is_layer: bool = False
+    runs_later: bool = False
+    doubt: str = ""
 
 
-def seeds(checker: Checker) -> Iterator[Event]:
-    guessed = list(filter(conventions.seeds_everything, checker.project.called_words()))
-    words = {name.rpartition(".")[2] for name in SEEDERS} | set(guessed)
-    for call in checker.project.calls_of(words):
-        targets, word = checker.model.targets(call), call.word
-        for target in targets:
-            if target.name in SEEDERS and not is_seedless(target):
-                yield from (Event(call, name, target.name) for name in SEEDERS[target.name])
-        names = [target.name for target in targets]
-        in_view = any(not name or name in SEEDERS or name.startswith("torch.") for name in names)
-        if word in guessed and not in_view and call.calls_an_import:
-            yield from (Event(call, name, word) for name in _ALL)
+class Randomness:
+    """All the seeds of a project, and the draws of any scope that is asked about."""
+
+    def __init__(self, checker: Checker) -> None:
+        self._checker = checker
+        self._draws: dict[LexicalScope, list[Event]] = {}
+        libraries = checker.project.libraries
+        self._facts: dict[tuple[str, str], list[tuple[str, RandomCall]]] = {}
+        for fact in random_calls():
+            spellings = [name for name in fact.calls if name.partition(".")[0] in libraries]
+            for name in (*spellings, *fact.methods):
+                word = name.rpartition(".")[2]
+                self._facts.setdefault((fact.role, "*" if "*" in word else word), []).append(
+                    (name, fact)
+                )
+
+    def words(self, role: str) -> frozenset[str]:
+        """The last words of the calls that may have this role."""
+        return frozenset(word for own, word in self._facts if own == role)
+
+    def known(self, call: CallSite, role: str) -> Iterator[KnownCall]:
+        """The facts with this role that describe a call, whatever its arguments are."""
+        model = self._checker.model
+        targets = model.targets(call)
+        facts = [*self._facts.get((role, call.word), ()), *self._facts.get((role, "*"), ())]
+        for name, fact in facts:
+            if name in fact.calls:
+                for target in targets:
+                    if target.name == name or ("*" in name and fnmatchcase(target.name, name)):
+                        yield KnownCall(call, fact, target.name, target.arguments, fact.calls[name])
+            elif not targets and call.receiver and self._is_of(call.receiver, fact.of):
+                yield KnownCall(call, fact, name, model.arguments(call), fact.methods[name])
+
+    @cached_property
+    def seeds(self) -> list[Event]:
+        project = self._checker.project
+        guessed = set(filter(conventions.seeds_everything, project.called_words()))
+        found = []
+        for call in project.calls_of(self.words("seeds") | guessed):
+            seeders = list(self.known(call, "seeds"))
+            for each in (seeder for seeder in seeders if not seeder.is_seedless):
+                found += [Event(call, name, each.name) for name in each.fact.generators]
+            if call.word in guessed and not seeders and self._is_out_of_view(call):
+                found += [Event(call, name, call.word) for name in SEED_CALLS]
+        return found
+
+    def draws_in(self, scope: LexicalScope) -> list[Event]:
+        if scope not in self._draws:
+            self._draws[scope] = list(self._find_draws(scope))
+        return self._draws[scope]
+
+    def scopes_that_may_draw(self) -> list[LexicalScope]:
+        """Among those that are judged."""
+        project = self._checker.project
+        scopes = project.judged_scopes_calling(self._draw_words)
+        modules = [m for m in project.judged_modules if m.libraries & self._patterned]
+        return list(dict.fromkeys([*scopes, *(s for m in modules for s in m.all_scopes())]))
+
+    @cached_property
+    def _draw_words(self) -> frozenset[str]:
+        return self.words("draws")
+
+    @cached_property
+    def _patterned(self) -> set[str]:
+        """The libraries in which a call may draw, whatever its last word is."""
+        return {name.partition(".")[0] for name, _ in self._facts.get(("draws", "*"), ())}
+
+    def _find_draws(self, scope: LexicalScope) -> Iterator[Event]:
+        has_patterns = bool(scope.module.libraries & self._patterned)
+        for word in scope.called_words():
+            for call in scope.calls_of(word) if has_patterns or word in self._draw_words else ():
+                if word not in self._draw_words and not call.calls_an_import:
+                    continue
+                draw = next((each for each in self.known(call, "draws") if each.applies), None)
+                if draw is not None and not self._is_seeded_on_cuda(draw):
+                    fact = draw.fact
+                    for name in fact.generators:
+                        yield Event(call, name, draw.name, fact.builds, fact.runs_later, fact.doubt)
+
+    def _is_seeded_on_cuda(self, draw: KnownCall) -> bool:
+        if device_of(draw.arguments.at(None, "device")) != "cuda":
+            return False
+        return not self._checker.programs.responsible(draw.call) & ~self._cuda_seeders
+
+    @cached_property
+    def _cuda_seeders(self) -> int:
+        checker, programs = self._checker, 0
+        for call in checker.project.calls_of(["manual_seed", "manual_seed_all"]):
+            if any(target.name.startswith("torch.cuda.") for target in checker.model.targets(call)):
+                programs |= checker.programs.running(call)
+        return programs
+
+    def _is_out_of_view(self, call: CallSite) -> bool:
+        names = [target.name for target in self._checker.model.targets(call)]
+        return call.calls_an_import and not any(not n or n.startswith("torch.") for n in names)
+
+    def _is_of(self, receiver: Expression, pattern: str) -> bool:
+        """Whether the pattern fits an object's variable, its class or its library."""
+        model = self._checker.model
+        value, names = model.value(receiver), [receiver.word]
+        if value.kind == "foreign":
+            names += receiver.scope.module.libraries
+        for option in value.options:
+            if isinstance(option, Built):
+                names.append(option.name)
+            elif isinstance(option, Instance):
+                names += model.classes.external_bases(option.cls)
+        return any(map(_compiled(pattern).fullmatch, names))
 
 
-def is_seedless(target: Target) -> bool:
-    """Whether a call that takes a seed is given none."""
-    arguments = target.arguments
-    if target.name == "lightning.seed_everything" or arguments.is_open:
-        return False  # Without a seed, Lightning's is 0.
+_compiled = cache(re.compile)
+
+
+def is_seedless(arguments: Arguments) -> bool:
+    """Whether a call whose first parameter is a seed is given none."""
+    if arguments.is_open:
+        return False
     return arguments.first is None or arguments.value(arguments.first).literal is None
-
-
-def draws(checker: Checker) -> Iterator[Event]:
-    words = {name.rpartition(".")[2] for name in (*_DRAWERS, *_SPLITTERS)}
-    for call in checker.project.calls_of(_FILLS):
-        if call.receiver is not None and "generator" not in call.keywords:
-            yield Event(call, TORCH, call.word)
-    cuda_is_seeded = any(
-        target.name.startswith("torch.cuda.")
-        for call in checker.project.calls_of(["manual_seed", "manual_seed_all"])
-        for target in checker.model.targets(call)
-    )
-    for call in checker.project.calls_of({*words, *_LAYERS, "DataLoader"}):
-        for target in checker.model.targets(call):
-            name, given = target.name, target.arguments.keywords
-            if name in _SPLITTERS:
-                shuffles = target.arguments.at(None, "shuffle").literal is not False
-                if "random_state" not in given and "**" not in given and shuffles:
-                    yield Event(call, NUMPY, name)
-            elif "generator" in given or (cuda_is_seeded and _is_on_cuda(target)):
-                continue
-            elif name in _DRAWERS:
-                if not (name.endswith("random_split") and len(target.arguments.positional) > 2):
-                    yield Event(call, _DRAWERS[name], name)
-            elif name.endswith(".DataLoader") and name.startswith("torch"):
-                if target.arguments.at(2, "shuffle").literal is True:
-                    yield Event(call, TORCH, name)
-            elif name.startswith("torch.nn.") and name.rpartition(".")[2] in _LAYERS:
-                yield Event(call, TORCH, name, is_layer=True)
-
-
-def builds_a_model(target: Target) -> bool:
-    """Whether it is a library's network or layer that starts from random weights."""
-    given = (target.arguments.get(None, name) for name in ("weights", "pretrained"))
-    is_trained = any(value is not None and value.literal not in (None, False) for value in given)
-    return bool(_MODELS.fullmatch(target.name)) and not is_trained
-
-
-def loads_in_workers(checker: Checker) -> bool:
-    """Whether every DataLoader has workers, each of which seeds all three from PyTorch's."""
-    counts = [
-        target.arguments.get(5, "num_workers")
-        for call in checker.project.calls_of(["DataLoader"])
-        for target in checker.model.targets(call)
-    ]
-    return bool(counts) and all(count is not None and count.literal != 0 for count in counts)
-
-
-def _is_on_cuda(target: Target) -> bool:
-    return device_of(target.arguments.at(None, "device")) == "cuda"

@@ -1,16 +1,16 @@
-"""ND501, ND502: JAX operations that XLA compiles to atomic additions on a GPU."""
+"""ND501, ND502, ND504: JAX operations whose threads race on a GPU."""
 
-import re
 from collections.abc import Iterator
 
+from numlens._lint.rules import jax_gathers
 from numlens._lint.rules.check import Checker, Violation
-from numlens._lint.rules.environment import XLA_FLAGS, assignments, known_text
+from numlens._lint.rules.conditions import may_repeat
+from numlens._lint.rules.jax_gathers import CURE
 from numlens._lint.semantic.arguments import Arguments
+from numlens._lint.semantic.dataflow import is_read_at
 from numlens._lint.semantic.values import AbstractValue, External
-from numlens._lint.semantic.views import CallSite
+from numlens._lint.semantic.views import CallSite, Expression
 
-_FLAG = re.compile(r"--xla_gpu_(deterministic_ops|exclude_nondeterministic_ops)(?!=(?i:false|0))")
-_CURE = "Set XLA_FLAGS=--xla_gpu_deterministic_ops=true before JAX first computes."
 _UPDATES = ("add", "subtract", "multiply", "mul", "divide")
 # Each scatter, with the positions of its values and of its indices.
 _SCATTERS = {
@@ -30,16 +30,20 @@ _POOLS = {
 
 
 def check(checker: Checker) -> Iterator[Violation]:
-    flags = (checker.model.value(store.value) for store in assignments(checker, XLA_FLAGS))
-    if "cuda" not in checker.devices or any(_FLAG.search(known_text(flag)) for flag in flags):
-        return
+    if checker.cuda_devices:
+        for violation in (*_scatters(checker), *jax_gathers.check(checker)):
+            yield violation._replace(devices=checker.cuda_devices, safe_with="xla-deterministic")
+
+
+def _scatters(checker: Checker) -> Iterator[Violation]:
     words = {name.rpartition(".")[2] for name in (*_SCATTERS, *_POOLS)}
-    for call in checker.project.calls_of({*words, "bincount"}):
+    for call in checker.project.judged_calls_of({*words, "bincount"}):
         for target in checker.model.targets(call)[:1]:
             name, arguments = target.name, target.arguments
             if name in _SCATTERS:
                 values, indices = map(arguments.at, _SCATTERS[name])
-                yield from _scatter(call, values, indices, arguments)
+                if not values.uniform:  # Equal terms give one sum in any order.
+                    yield from _scatter(call, values, indices, arguments)
             elif name == "jax.numpy.bincount" and (weights := arguments.get(1, "weights")):
                 yield from _scatter(call, weights, AbstractValue("jax"), arguments)
             elif name in _POOLS and _is_overlapping_max(name, arguments):
@@ -48,16 +52,42 @@ def check(checker: Checker) -> Iterator[Violation]:
         if call.word in _UPDATES and (update := call.indexed_update):
             values, indices = map(checker.model.value, update)
             yield from _scatter(call, values, indices, checker.model.arguments(call))
+        elif call.word == "set" and (update := call.indexed_update):
+            yield from _write(checker, call, update[1])
+
+
+def _write(checker: Checker, call: CallSite, index: Expression) -> Iterator[Violation]:
+    arguments, selector = checker.model.arguments(call), checker.model.value(index)
+    written, values = arguments.find(0, "values"), arguments.at(0, "values")
+    if written is None or values.kind == "number" or values.uniform or is_read_at(written, index):
+        return
+    arrays = _repeating(selector, arguments)
+    if any(part.kind != "unknown" or part.is_several_integers for part in arrays):
+        yield Violation(
+            call,
+            "ND504",
+            ".at[...].set lets any one of the values for a repeated index win",
+            "Make the indices unique, and pass unique_indices=True. Or combine with .max().",
+            op="set",
+            doubts=("it varies only if an index repeats",),
+            phase="forward",
+        )
+
+
+def _repeating(index: AbstractValue, arguments: Arguments) -> list[AbstractValue]:
+    """The arrays in an index, if the positions that it selects may repeat."""
+    if arguments.at(None, "unique_indices").literal is True or not may_repeat(index):
+        return []
+    parts = index.items or () if index.kind == "tuple" else (index,)
+    arrays = [part for part in parts if part.kind not in ("number", "slice", "none")]
+    return [] if any(part.unique or part.dtype == "bool" for part in arrays) else arrays
 
 
 def _scatter(
     call: CallSite, values: AbstractValue, index: AbstractValue, arguments: Arguments
 ) -> Iterator[Violation]:
-    if values.dtype in ("int", "bool") or arguments.at(None, "unique_indices").literal is True:
-        return
-    parts = index.items or () if index.kind == "tuple" else (index,)
-    arrays = [part for part in parts if part.kind not in ("number", "slice", "none")]
-    if not arrays or any(part.unique or part.dtype == "bool" for part in arrays):
+    arrays = _repeating(index, arguments)
+    if values.dtype in ("int", "bool") or not arrays:
         return
     violation = _violation(call, "ND501", "{} combines the values for a repeated index")
     if violation.op in _UPDATES and all(part.kind == "unknown" for part in arrays):
@@ -88,4 +118,4 @@ def _extents(value: AbstractValue) -> list[int] | None:
 def _violation(call: CallSite, code: str, what: str) -> Violation:
     word = call.word
     message = what.format(f".at[...].{word}" if word in _UPDATES else word) + " in no fixed order"
-    return Violation(call, code, message, _CURE, op=word, devices=("cuda",), phase="backward")
+    return Violation(call, code, message, CURE, op=word, phase="backward")

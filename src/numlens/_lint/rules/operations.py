@@ -12,7 +12,7 @@ from numlens._lint.semantic.catalog_calls import layers_judged_when_run
 from numlens._lint.semantic.model import Target
 from numlens._lint.semantic.names import canonical
 from numlens._lint.semantic.project import LexicalScope
-from numlens._lint.semantic.values import AbstractValue, External, Instance
+from numlens._lint.semantic.values import AbstractValue, Built, External, Instance
 from numlens._lint.semantic.views import CallSite
 
 
@@ -35,6 +35,29 @@ def _of_call(checker: Checker, call: CallSite) -> Iterator[Violation | None]:
         receiver, arguments = method
         if (doubts := _doubts_of_receiver(call, receiver, arguments)) is not None:
             yield violation_of(checker, Use(name, arguments), call, doubts)
+    elif not targets and (name := _other_method(checker, call)):
+        yield violation_of(checker, Use(name, checker.model.arguments(call)), call)
+
+
+def _other_method(checker: Checker, call: CallSite) -> str:
+    """The catalog's name for a method of a graph or of a module, or else nothing."""
+    if call.receiver is None:
+        return ""
+    name = f"dgl.DGLGraph.{call.word}"
+    if name in _catalog.by_call():
+        return name
+    if call.word != "compile" or call.positional or not call.scope.module.uses_torch:
+        return ""
+    options = checker.model.value(call.receiver).options
+    is_module = any(
+        checker.model.classes.is_module(option.cls)
+        if isinstance(option, Instance)
+        else isinstance(option, Built) and conventions.is_module_class(option.name)
+        for option in options
+    )
+    is_named_so = not options and conventions.holds_a_network(call.receiver.word)
+    is_of_keras = bool({"optimizer", "loss"} & {*call.keywords})
+    return "torch.nn.Module.compile" if (is_module or is_named_so) and not is_of_keras else ""
 
 
 def _surest(outcomes: list[Violation | None]) -> Violation | None:

@@ -14,9 +14,12 @@ _TRAINERS = {"lightning", "pytorch_lightning", "accelerate", "ignite", "mmengine
 
 def check(checker: Checker) -> Iterator[Violation]:
     set_epochs = list(checker.project.calls_of(["set_epoch"]))
-    for call in checker.project.calls_of(["DistributedSampler"]):
-        module = call.scope.module
-        if module.libraries & _TRAINERS or any(_may_be_on(checker, s, call) for s in set_epochs):
+    for call in checker.project.judged_calls_of(["DistributedSampler"]):
+        module, told = call.scope.module, 0
+        for method in set_epochs:
+            if _may_be_on(checker, method, call):
+                told |= checker.programs.importing(method.scope.module)
+        if module.libraries & _TRAINERS or checker.programs.responsible(call) & told:
             continue
         for target in checker.model.targets(call):
             if target.name == _SAMPLER and (doubts := _shuffles(target.arguments)) is not None:

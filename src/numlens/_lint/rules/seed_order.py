@@ -1,248 +1,205 @@
-"""ND201, ND202: whether each draw from a global generator comes after a seed.
-
-A seed is *general* if it is there for the whole program. It is *local* if its function seeds that
-one generator for draws of its own, as before one shuffle; it then covers only what follows it.
-"""
+"""ND201, ND202: a draw from a global generator with no seed, or before the seed."""
 
 from collections.abc import Iterator
 from functools import cached_property
 
 from numlens._catalog.finding import Note
 from numlens._lint import conventions
-from numlens._lint.rules import generators
 from numlens._lint.rules.check import Checker, Violation, notes_at
-from numlens._lint.rules.generators import SEED_CALLS, TITLES, TORCH, Event
+from numlens._lint.rules.generators import SEED_CALLS, TITLES, TORCH, Event, Randomness
+from numlens._lint.rules.seed_coverage import SeedCoverage
 from numlens._lint.semantic.dataflow import is_passed_to
+from numlens._lint.semantic.programs import EntryPoint, ProgramSet
 from numlens._lint.semantic.project import LexicalScope, SourceModule
 from numlens._lint.semantic.views import CallSite
 
-# How many calls each search follows. A seed is looked for furthest, since to miss one is noise.
-_DEEPEST_SEED = 4
-_DEEPEST_DRAW = 2
-_MOST_SCRIPTS = 20  # Whose imports are followed, to see whether any uses a library.
-_FETCHERS = ("__getitem__", "__iter__", "__call__")
-
-Events = dict[LexicalScope, list[Event]]
+_DEEPEST_DRAW = 3  # How many calls are followed, to see whether a function draws.
+_LOADERS = ("load_state_dict", "load_from_checkpoint")
 
 
-def check(checker: Checker) -> Iterator[Violation]:
-    seeds = list(generators.seeds(checker))
-    scripts = [module for module in checker.project.modules if module.is_script]
-    draws = list(generators.draws(checker))
+def check(checker: Checker, randomness: Randomness) -> Iterator[Violation]:
+    scopes = sorted(randomness.scopes_that_may_draw(), key=lambda s: (s.module.path, s.line))
     for generator in SEED_CALLS:
-        own = [draw for draw in draws if draw.generator == generator]
-        yield from _SeedOrder(checker, generator, seeds, own, scripts).violations()
+        order = _SeedOrder(checker, SeedCoverage(checker, randomness, generator))
+        yield from order.late_seeds()
+        yield from order.missing_seeds(scopes)
 
 
 class _SeedOrder:
-    """The seeds of one generator and the draws from it, by scope."""
+    """Judges the draws from one generator."""
 
-    def __init__(
-        self,
-        checker: Checker,
-        generator: str,
-        seeds: list[Event],
-        draws: list[Event],
-        scripts: list[SourceModule],
-    ) -> None:
+    def __init__(self, checker: Checker, coverage: SeedCoverage) -> None:
         self.checker = checker
-        self.generator = generator
-        self.scripts = scripts
-        self.others = [seed for seed in seeds if seed.generator != generator]
-        self.seeding_others = _by_scope(self.others)
-        self.draws = _by_scope(draws)
-        self.direct = _by_scope([seed for seed in seeds if seed.generator == generator])
-        self.general = dict.fromkeys(filter(self._is_general, self.direct))
-        self.seeds = self._with_helpers()
-        self._reach: dict[SourceModule, set[SourceModule]] = {}
+        self.programs = checker.programs
+        self.coverage = coverage
+        self.generator = coverage.generator
         self._reaches_a_draw: dict[LexicalScope, bool] = {}
-        self._seeded_on_entry: dict[LexicalScope, bool] = {}
 
-    def violations(self) -> Iterator[Violation]:
-        for scope in self.seeds:
-            yield from self._late(scope)
+    def late_seeds(self) -> Iterator[Violation]:
+        for scope in self.coverage.seeds:
+            if self.checker.project.is_judged(scope.module) and not scope.is_test:
+                yield from self._late(scope)
+
+    def missing_seeds(self, scopes: list[LexicalScope]) -> Iterator[Violation]:
+        """One for each function, but for PyTorch's generator only one for each file."""
         reported: set[SourceModule] = set()
-        for scope, draws in self.draws.items():
-            if scope in self.seeds or scope.is_test or self._is_covered(scope):
+        for scope in scopes:
+            if scope in self.coverage.seeds or scope.is_test or scope.module in reported:
                 continue
-            if self.generator == TORCH and scope.module in reported:
-                continue
-            if self._workers_seed and self._makes_samples(scope):
-                continue
-            if violation := self._unseeded(scope, draws):
-                reported.add(scope.module)
+            if violation := self._unseeded(self.coverage.draws_in(scope)):
+                reported |= {scope.module} if self.generator == TORCH else set()
                 yield violation
+        for program, entry in self.programs.entry_points().items():
+            module = entry.scope.module
+            is_open = module not in reported and self.checker.project.is_judged(module)
+            if self.generator == TORCH and is_open and not entry.scope.is_test:
+                yield from self._unseeded_model(program, module)
 
-    @cached_property
-    def _workers_seed(self) -> bool:
-        is_torch_seeded = any(seed.generator == TORCH for seed in self.others)
-        return is_torch_seeded and generators.loads_in_workers(self.checker)
-
-    def _makes_samples(self, scope: LexicalScope, depth: int = 0) -> bool:
-        """Whether it runs where a DataLoader fetches: in a dataset, a transform or a collation."""
-        if (scope.is_method and scope.name in _FETCHERS) or conventions.collates_samples(
-            scope.name
-        ):
-            return True
-        callers = self._calling(scope) if depth < _DEEPEST_DRAW else []
-        return bool(callers) and all(self._makes_samples(c, depth + 1) for c in callers)
-
-    def _is_general(self, scope: LexicalScope) -> bool:
-        if scope.kind == "module" or conventions.is_entry_point(scope.name):
-            return True
-        if scope.is_test or conventions.starts_a_worker(scope.name):
-            return False
-        if scope.module.is_script and not scope.is_method and self._is_unused(scope):
-            return False
-        return scope not in self.draws or scope in self.seeding_others
-
-    def _is_unused(self, function: LexicalScope) -> bool:
-        callers = self.checker.model.callers
-        is_named = callers.of(function) or callers.is_passed_on(function)
-        return not is_named and not function.is_decorated and function.module.is_script
-
-    def _with_helpers(self) -> Events:
-        """The seeds of each scope, counting its calls of functions that seed."""
-        events = {scope: list(seeds) for scope, seeds in self.direct.items()}
-        level = [scope for scope in self.general if scope.kind == "function"]
-        for _ in range(_DEEPEST_SEED):
-            found = [(call, f) for f in level for call, _ in self.checker.model.callers.of(f)]
-            level = list(dict.fromkeys(call.scope for call, _ in found if call.scope not in events))
-            for call, function in found:
-                events.setdefault(call.scope, []).append(
-                    Event(call, self.generator, function.title)
-                )
-            level = [scope for scope in level if scope.kind == "function"]
-        return events
-
-    def _first_seed(self, scope: LexicalScope) -> Event:
-        return min(self.seeds[scope], key=lambda seed: seed.call.end)
-
-    def _is_seeded_on_entry(self, scope: LexicalScope, depth: int = 0) -> bool:
-        """Whether a seed comes before some call of it, or before its module's functions run."""
-        if scope not in self._seeded_on_entry and depth <= _DEEPEST_SEED:
-            self._seeded_on_entry[scope] = False
-            self._seeded_on_entry[scope] = self._find_seed_on_entry(scope, depth)
-        return self._seeded_on_entry.get(scope, False)
-
-    def _find_seed_on_entry(self, scope: LexicalScope, depth: int) -> bool:
-        if scope.parent is None:
-            imported = self.checker.project.imports(scope.module)
-            return any(module.scope() in self.direct for module in imported)
-        callers = [call for call, _ in self.checker.model.callers.of(scope)]
-        if not callers:
-            outer = scope.parent if scope.parent.kind != "class" else scope.module.scope()
-            return outer in self.seeds or self._is_seeded_on_entry(outer, depth + 1)
-        return any(
-            self._follows_a_seed(call) or self._is_seeded_on_entry(call.scope, depth + 1)
-            for call in callers
-        )
-
-    def _follows_a_seed(self, call: CallSite) -> bool:
-        return call.scope in self.seeds and self._first_seed(call.scope).call.end < call.end
-
-    def _is_covered(self, scope: LexicalScope) -> bool:
-        """Whether the program that it belongs to seeds the generator."""
-        module = scope.module
-        if not self._is_program(module):
-            return bool(self.general) or (bool(self.seeds) and self._is_seeded_on_entry(scope))
-        for seeder in self.seeds:
-            if seeder in self.direct and seeder not in self.general:
-                continue
-            if seeder.module is module or module in self._reached(seeder.module):
-                return True
-            if seeder.kind == "module" and seeder.module in self._reached(module):
-                return True
-        return bool(self.seeds) and self._is_seeded_on_entry(scope)
-
-    def _is_program(self, module: SourceModule) -> bool:
-        """Whether it is run, and not just imported. A script may lack the usual guard."""
-        top = module.scope()
-        acts = top in self.draws or top in self.seeding_others
-        return module.is_script or (acts and not self.checker.project.is_packaged(module))
-
-    def _reached(self, module: SourceModule) -> set[SourceModule]:
-        if module not in self._reach:
-            self._reach[module] = self.checker.project.reached_from([module])
-        return self._reach[module]
-
-    def _unseeded(self, scope: LexicalScope, draws: list[Event]) -> Violation | None:
-        module = scope.module
-        is_program = self._is_program(module)
-        if not is_program:  # A library leaves seeding to its user, unless it seeds others itself.
-            draws = [draw for draw in draws if not draw.is_layer]
-            is_used = any(
-                module in self._reached(script) for script in self.scripts[:_MOST_SCRIPTS]
-            )
-            if not self.others and not is_used:
-                return None
-        elif not module.is_script and all(draw.is_layer for draw in draws):
-            return None
+    def _unseeded(self, draws: list[Event]) -> Violation | None:
         if not draws:
             return None
-        first, *rest = sorted(draws, key=lambda draw: (draw.call.start, draw.call.end))
-        notes = notes_at([draw.call for draw in rest], "it is drawn from here too")
+        module = draws[0].call.scope.module
+        lacking = {draw.call: self._lacking(draw) for draw in draws}
+        draws = sorted(
+            (d for d in draws if lacking[d.call]), key=lambda d: (d.call.start, d.call.end)
+        )
+        if not draws:
+            return None
+        first, programs = draws[0], lacking[draws[0].call]
+        entries = self.programs.entry_points(programs)
+        own = [bit for bit, entry in entries.items() if entry.scope.module is module]
+        program = next(iter(own or entries), programs)
+        doubts = [first.doubt] if first.doubt else []
+        if not own:
+            path = entries[program].scope.module.path if entries else ""
+            doubts.append(
+                f"it matters only if {path} runs this line"
+                if entries
+                else "a program that uses this code may seed it"
+            )
+        notes = notes_at([draw.call for draw in draws[1:]], "it is drawn from here too")
+        return self._missing(first, program, entries.get(program), tuple(doubts), notes)
+
+    def _lacking(self, draw: Event) -> ProgramSet:
+        """The programs that are at fault for a draw."""
+        module = draw.call.scope.module
+        programs = self.coverage.unseeded(draw.call)
+        in_file = sum(
+            bit
+            for bit, e in self.programs.entry_points(programs).items()
+            if e.scope.module is module
+        )
+        if draw.is_layer:  # Those of other files are reported where the script builds them.
+            is_meant = module.is_script and not self._only_loads_weights(in_file, module)
+            return in_file if is_meant or in_file & self._training else 0
+        # A library leaves seeding to its user, unless it seeds other generators itself.
+        libraries = programs & self.programs.libraries
+        scripts = programs & ~libraries & self.programs.running(draw.call)
+        return in_file | scripts | libraries & self._seeding_others
+
+    def _unseeded_model(self, program: ProgramSet, module: SourceModule) -> Iterator[Violation]:
+        """A script that trains a model whose layers are in another file."""
+        if not program & self._training or self.coverage.seeds_generally(program):
+            return
+        entry = self.programs.entry_points(program)[program]
+        for scope in module.all_scopes():
+            if self.programs.running_scope(scope) & program and scope not in self.coverage.seeds:
+                for draw in self._drawing_calls(scope):
+                    if self.coverage.unseeded(draw.call) & program:
+                        yield self._missing(draw, program, entry, (), ())
+                        return
+
+    def _missing(
+        self,
+        draw: Event,
+        program: ProgramSet,
+        entry: EntryPoint | None,
+        doubts: tuple[str, ...],
+        notes: tuple[Note, ...],
+    ) -> Violation:
+        where = "the program"
+        if entry is not None and entry.spawned_at is not None:
+            where = entry.scope.name
+            notes = (entry.spawned_at.note("a spawned worker does not inherit seeds"), *notes)
         return Violation(
-            first.call,
+            draw.call,
             "ND201",
-            f"{_subject(first)}, which nothing has seeded",
-            f"Call {SEED_CALLS[self.generator]}(seed) at the start of the program.",
-            op=first.name.rpartition(".")[2],
-            doubts=() if is_program else ("a program that uses this code may seed it",),
-            notes=(*self._near_misses(module), *notes),
+            f"{_subject(draw)}, which nothing has seeded",
+            f"Call {SEED_CALLS[self.generator]}(seed) at the start of {where}.",
+            op=draw.name.rpartition(".")[2],
+            doubts=doubts,
+            notes=(*self._near_misses(draw.call.scope.module, program), *notes),
         )
 
-    def _near_misses(self, module: SourceModule) -> Iterator[Note]:
-        """The seeds that a reader may take to cover it."""
-        if self.others:
-            seed = min(self.others, key=lambda seed: seed.call.scope.module is not module)
-            message = f"this seeds only {TITLES[seed.generator]} generator"
-            yield seed.call.note(message)
-        for scope in [scope for scope in self.direct if scope not in self.general][:1]:
-            message = f"this seed covers only what follows it in {scope.title}"
-            yield self.direct[scope][0].call.note(message)
+    @cached_property
+    def _seeding_others(self) -> ProgramSet:
+        return self.coverage.running_any(self.coverage.others)
+
+    @cached_property
+    def _training(self) -> ProgramSet:
+        return self.programs.running_any(self.checker.project.calls_of(conventions.TRAINING_CALLS))
+
+    def _only_loads_weights(self, programs: ProgramSet, module: SourceModule) -> bool:
+        return any(map(module.calls_of, _LOADERS)) and not programs & self._training
+
+    def _near_misses(self, module: SourceModule, program: ProgramSet) -> Iterator[Note]:
+        """The seeds of the same program that a reader may take to cover it."""
+        coverage = self.coverage
+        if others := [seed for seed in coverage.others if coverage.running(seed) & program]:
+            seed = min(others, key=lambda seed: seed.call.scope.module is not module)
+            yield seed.call.note(f"this seeds only {TITLES[seed.generator]} generator")
+        for scope, (seed, *_) in coverage.direct.items():
+            if scope not in coverage.general and coverage.running(seed) & program:
+                yield seed.call.note(f"this seed covers only what follows it in {scope.title}")
+                return
 
     def _late(self, scope: LexicalScope) -> Iterator[Violation]:
         """The draws before a scope's first seed, unless that seed only starts things over."""
-        seed = self._first_seed(scope)
-        is_program = scope.kind == "module" or scope.module.is_script
-        elsewhere = (other for other in self.general if scope not in (other, *self._calling(other)))
-        if scope.is_test or (not is_program and any(elsewhere)):
+        coverage, seed = self.coverage, self.coverage.first_seed(scope)
+        programs = self.programs.responsible(seed.call)
+        is_program = scope.kind == "module" or bool(self.programs.started_by(scope.module))
+        elsewhere = (
+            other
+            for other in coverage.general
+            if scope not in (other, *coverage.calling(other))
+            and coverage.running_any(coverage.direct[other]) & programs
+        )
+        if not is_program and any(elsewhere):
             return
-        early = [draw for draw in self._draws_before(seed) if not _prepares(draw.call, seed.call)]
-        for draw in early if early and not self._is_seeded_on_entry(scope) else ():
+        draws = [*self._draws_at_once(scope), *self._drawing_calls(scope, seed.call)]
+        early = [d for d in draws if d.call.end <= seed.call.start and not _prepares(d, seed)]
+        if not early or not programs & ~coverage.seeded_on_entry(scope):
+            return
+        doubt = "" if is_program else "a program that uses this code may seed it earlier"
+        for draw in early:
             yield Violation(
                 draw.call,
                 "ND202",
                 f"{_subject(draw)} before it is seeded",
-                "Move the seed above this line.",
+                f"Call {SEED_CALLS[self.generator]}(seed) above this line."
+                if seed.name.endswith("Trainer")
+                else "Move the seed above this line.",
                 op=draw.name.rpartition(".")[2],
-                doubts=() if is_program else ("a program that uses this code may seed it earlier",),
+                doubts=tuple(filter(None, (draw.doubt, doubt))),
                 notes=(seed.call.note("the seed comes only here"),),
             )
 
-    def _calling(self, scope: LexicalScope) -> list[LexicalScope]:
-        callers = self.checker.model.callers.of(scope) if scope.kind == "function" else ()
-        return [call.scope for call, _ in callers]
-
-    def _draws_before(self, seed: Event) -> Iterator[Event]:
-        """The scope's own draws, and its calls of functions and classes that draw."""
-        scope, start = seed.call.scope, seed.call.start
-        yield from (draw for draw in self._draws_at_once(scope) if draw.call.end <= start)
-        for call in scope.calls():
-            for target in self.checker.model.targets(call)[:1] if call.end <= start else ():
+    def _drawing_calls(
+        self, scope: LexicalScope, before: CallSite | None = None
+    ) -> Iterator[Event]:
+        """Its calls of the project's functions and classes that draw, in the source's order."""
+        calls = (call for call in scope.calls() if before is None or call.end <= before.start)
+        for call in sorted(calls, key=lambda call: call.end):
+            for target in self.checker.model.targets(call)[:1]:
                 if target.function is not None and self._may_draw(target.function, 0):
                     name = target.cls.name if target.cls else target.function.name
                     yield Event(call, self.generator, name, is_layer=target.cls is not None)
-                elif self.generator == TORCH and generators.builds_a_model(target):
-                    yield Event(call, TORCH, target.name, is_layer=True)
 
     def _draws_at_once(self, scope: LexicalScope) -> list[Event]:
-        """A loader or a sampler draws only when it is looped over."""
-        return [d for d in self.draws.get(scope, ()) if not d.name.endswith(("Loader", "Sampler"))]
+        return [draw for draw in self.coverage.draws_in(scope) if not draw.runs_later]
 
     def _may_draw(self, function: LexicalScope, depth: int) -> bool:
-        if function in self.seeds or depth > _DEEPEST_DRAW:
+        if function in self.coverage.seeds or depth > _DEEPEST_DRAW:
             return False
         if self._draws_at_once(function):
             return True
@@ -257,19 +214,13 @@ class _SeedOrder:
         return self._reaches_a_draw[function]
 
 
-def _prepares(draw: CallSite, seed: CallSite) -> bool:
+def _prepares(draw: Event, seed: Event) -> bool:
     """Whether the draw makes the seed, as where the user gave none, or is seeded by a loop."""
-    return (draw.in_loop and seed.in_loop) or is_passed_to(draw, seed)
-
-
-def _by_scope(events: list[Event]) -> Events:
-    grouped: Events = {}
-    for event in events:
-        grouped.setdefault(event.call.scope, []).append(event)
-    return grouped
+    makes_the_seed = not draw.is_layer and is_passed_to(draw.call, seed.call)
+    return makes_the_seed or (draw.call.in_loop and seed.call.in_loop)
 
 
 def _subject(draw: Event) -> str:
     word = draw.name.rpartition(".")[2]
-    subject = f"building {word}" if draw.is_layer else word
+    subject = f"building {word}" if draw.is_layer and conventions.is_class(word) else word
     return f"{subject} draws from {TITLES[draw.generator]} global generator"

@@ -1,18 +1,13 @@
-"""ND203, ND204: a generator that is given no seed, or one that differs in every run."""
+"""ND203, ND204, ND404: a generator with no seed, and a seed or a hash that differs in every run."""
 
+import re
 from collections.abc import Iterator
 
-from numlens._lint.rules import generators
 from numlens._lint.rules.check import Checker, Violation
-from numlens._lint.semantic.dataflow import calls_behind
-from numlens._lint.semantic.model import Target
-from numlens._lint.semantic.views import CallSite
+from numlens._lint.rules.generators import KnownCall, Randomness, is_seedless
+from numlens._lint.semantic.dataflow import calls_behind, is_named_as_text
+from numlens._lint.semantic.views import CallSite, Expression
 
-_OWN_GENERATORS = (
-    *[f"numpy.random.{name}" for name in ("default_rng", "RandomState", "SeedSequence")],
-    *[f"numpy.random.{name}" for name in ("PCG64", "MT19937", "Philox", "SFC64")],
-    "random.Random",
-)
 _RESEEDERS = (
     "numpy.random.seed",
     "random.seed",
@@ -20,8 +15,11 @@ _RESEEDERS = (
     "torch.cuda.seed",
     "torch.Generator.seed",
 )
-_OTHER_SEEDERS = ("torch.cuda.manual_seed", "torch.cuda.manual_seed_all", "jax.random.PRNGKey")
-_SEED_TAKERS = (*_OWN_GENERATORS, *generators.SEEDERS, *_OTHER_SEEDERS, "jax.random.key")
+_OTHER_SEEDERS = (
+    *("torch.cuda.manual_seed", "torch.cuda.manual_seed_all"),
+    *("jax.random.PRNGKey", "jax.random.key"),
+)
+_SEED_PARAMETERS = ("seed", "entropy", "x", "a")
 _SOURCES = {
     **dict.fromkeys(["time.time", "time.time_ns", "time.monotonic"], "the clock"),
     **dict.fromkeys(["time.perf_counter", "time.perf_counter_ns"], "the clock"),
@@ -36,37 +34,99 @@ _SOURCES = {
 }
 
 
-def check(checker: Checker) -> Iterator[Violation]:
-    words = {name.rpartition(".")[2] for name in (*_SEED_TAKERS, *_RESEEDERS)}
-    for call in checker.project.calls_of(words):
-        targets = checker.model.targets(call)
-        if not targets and call.word == "manual_seed":  # Of a generator.
-            targets = [Target(checker.model.arguments(call), generators.SEED_CALLS["torch"])]
-        for target in targets[:1]:
-            if violation := _seedless(checker, call, target) or _varying(checker, call, target):
-                yield violation
+def check(checker: Checker, randomness: Randomness) -> Iterator[Violation]:
+    words = {name.rpartition(".")[2] for name in (*_OTHER_SEEDERS, *_RESEEDERS)}
+    words |= randomness.words("seeds") | randomness.words("own")
+    in_seeds: set[CallSite] = set()
+    for call in checker.project.judged_calls_of(words):
+        own = list(randomness.known(call, "own"))
+        if violation := _discarded(checker, call) or _seedless(checker, own):
+            yield violation
+        elif seed := _seed_of(checker, call, [*own, *randomness.known(call, "seeds")]):
+            yield from _varying(checker, call, seed, in_seeds)
+    for call in checker.project.computed_hashes():
+        if call not in in_seeds and _what_varies(checker, call):
+            yield Violation(
+                call,
+                "ND404",
+                "the hash of a string is another in every run, and so is what is computed from it",
+                "Use zlib.crc32(text.encode()), or hashlib.",
+                op="hash",
+            )
 
 
-def _seedless(checker: Checker, call: CallSite, target: Target) -> Violation | None:
-    if target.name not in (*_OWN_GENERATORS, *_RESEEDERS) or not generators.is_seedless(target):
-        return None
-    for later in call.scope.module.calls_of("seed"):
-        if later.positional and call in checker.model.builders_of_receiver(later)[0]:
-            return None
-    word = target.name.rpartition(".")[2]
-    effect = "ignores every global seed" if target.name in _OWN_GENERATORS else "discards the seed"
-    cure = "Call manual_seed with a seed." if "torch" in target.name else "Pass it a seed."
-    message = f"{word}() without a seed starts afresh in every run, and {effect}"
-    return Violation(call, "ND203", message, cure, op=word)
+def _discarded(checker: Checker, call: CallSite) -> Violation | None:
+    for target in checker.model.targets(call)[:1]:
+        if target.name in _RESEEDERS and is_seedless(target.arguments):
+            cure = "Call manual_seed with a seed." if "torch" in target.name else "Pass it a seed."
+            message = "seed() without a seed starts afresh in every run, and discards the seed"
+            return Violation(call, "ND203", message, cure, op="seed")
+    return None
 
 
-def _varying(checker: Checker, call: CallSite, target: Target) -> Violation | None:
-    if target.name not in _SEED_TAKERS or (seed := target.arguments.first) is None:
-        return None
+def _seedless(checker: Checker, own: list[KnownCall]) -> Violation | None:
+    for known in own:
+        is_given_more = known.arguments.is_open and bool(known.fact.when)
+        if known.applies and not is_given_more and not _is_seeded_otherwise(checker, known):
+            call, fact = known.call, known.fact
+            return Violation(
+                call,
+                "ND203",
+                f"{call.word}() without a seed starts afresh in every run, and ignores every "
+                "global seed",
+                fact.cure,
+                op=call.word,
+                doubts=(fact.doubt,) if fact.doubt else (),
+            )
+    return None
+
+
+def _is_seeded_otherwise(checker: Checker, known: KnownCall) -> bool:
+    """As it is built, by a method of its own, or by a like call that it is passed to."""
+    call, fact, model = known.call, known.fact, checker.model
+    if any(other.encloses(call) for other in call.scope.calls_of(call.word) if other != call):
+        return True
+    if any("seed" in made.keywords for made in model.builders_of_receiver(call)[0]):
+        return True
+    by_name = []
+    for word, signature in fact.seeded_by.items():
+        position, name = (0 if signature.positional else None), [*signature[0], *signature[1]][0]
+        calls = (
+            checker.project.calls_of([word]) if fact.seeded_on else call.scope.module.calls_of(word)
+        )
+        for later in calls:
+            if later.receiver is None or model.arguments(later).find(position, name) is None:
+                continue
+            if call in model.builders_of_receiver(later)[0]:
+                return True
+            if fact.seeded_on and re.fullmatch(fact.seeded_on, later.receiver.word):
+                by_name.append(later)
+    programs = checker.programs
+    modules = {later.scope.module for later in by_name}
+    seeded = programs.running_any(by_name)
+    return call.scope.module in modules or not programs.responsible(call) & ~seeded
+
+
+def _seed_of(checker: Checker, call: CallSite, facts: list[KnownCall]) -> Expression | None:
+    for known in facts:
+        if set(known.signature.positional[:1]) & {*_SEED_PARAMETERS}:
+            return known.seed
+    names = [target.name for target in checker.model.targets(call)]
+    is_of_a_generator = not names and call.word == "manual_seed"
+    if is_of_a_generator or any(name in _OTHER_SEEDERS for name in names):
+        return checker.model.arguments(call).first
+    return None
+
+
+def _varying(
+    checker: Checker, call: CallSite, seed: Expression, sources: set[CallSite]
+) -> Iterator[Violation]:
+    """The violation, if the seed varies. What makes it vary is added to ``sources``."""
     for source, is_sure in calls_behind(checker.model, seed):
         if what := _what_varies(checker, source):
+            sources.add(source)
             is_apart = source.scope is not call.scope or source.line < call.line
-            return Violation(
+            yield Violation(
                 call,
                 "ND204",
                 f"this seed comes from {what}, so it differs in every run",
@@ -75,7 +135,7 @@ def _varying(checker: Checker, call: CallSite, target: Target) -> Violation | No
                 doubts=() if is_sure else ("on other paths, the seed comes from elsewhere",),
                 notes=(source.note(f"{what} is read here"),) if is_apart else (),
             )
-    return None
+            return
 
 
 def _what_varies(checker: Checker, call: CallSite) -> str | None:
@@ -83,6 +143,8 @@ def _what_varies(checker: Checker, call: CallSite) -> str | None:
     for target in checker.model.targets(call):
         if target.name in _SOURCES:
             return _SOURCES[target.name]
-        if target.name == "builtins.hash" and target.arguments.at(0).kind == "str":
-            return "a string's hash"
+        if target.name == "builtins.hash" and (hashed := target.arguments.first):
+            value = target.arguments.at(0)
+            if value.has_text or (value.kind == "unknown" and is_named_as_text(hashed)):
+                return "a string's hash"
     return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from numlens._lint.rules.check import Checker, Violation
 from numlens._lint.rules.conditions import Use, may_repeat
 from numlens._lint.rules.verdicts import violation_of
-from numlens._lint.semantic.dataflow import outlives_the_call
+from numlens._lint.semantic.dataflow import is_read_at, outlives_the_call
 from numlens._lint.semantic.project import LexicalScope
 from numlens._lint.semantic.values import LIKELY, UNSURE, AbstractValue
 from numlens._lint.semantic.views import Expression, Indexing
@@ -37,7 +37,7 @@ def _of_indexing(checker: Checker, at: Indexing) -> Violation | None:
         if tensor.gradient < LIKELY or tensor.guessed or tensor.kind == "unknown":
             doubts.append("it varies only if a gradient flows back through it")
         use = Use("torch.Tensor.__getitem__", model.as_arguments(base, index))
-    elif _may_collide(tensor, indices, model.value(written)):
+    elif _may_collide(tensor, indices, model.value(written)) and not is_read_at(written, index):
         use = Use("torch.Tensor.__setitem__", model.as_arguments(base, index, written))
     else:
         return None

@@ -5,13 +5,17 @@ from collections.abc import Iterator
 from numlens import _catalog
 from numlens._catalog import Behaviour, Entry, wording
 from numlens._catalog.finding import Note
+from numlens._catalog.model import NEEDS
 from numlens._lint import conventions
 from numlens._lint.rules.check import Checker, Violation, notes_at, where_set
 from numlens._lint.rules.conditions import Doubt, Unsure, Use, Verdict, judge
+from numlens._lint.rules.devices import MPS_CURE, is_assumed_for_mps, varying_devices
 from numlens._lint.semantic.context import OFF, ON, WARN
 from numlens._lint.semantic.project import LexicalScope
 from numlens._lint.semantic.values import NO_GRADIENT
 from numlens._lint.semantic.views import Occurrence
+
+_AS_ON_CUDA = Doubt(Unsure.DATA, "its kernel for MPS works as that for CUDA does")
 
 
 def violation_of(
@@ -30,6 +34,10 @@ def violation_of(
         and all((name, c.value) in varying for c in use.argument(name).constants)
     }
     doubts += tuple(str(doubt) for doubt in verdict.doubts if doubt not in settled)
+    if (
+        violation.code == "ND103" and violation.mode != "raises"
+    ):  # Most writes are meant not to meet.
+        doubts += (str(Doubt(Unsure.DATA, NEEDS["repeats"])),)
     return violation._replace(doubts=doubts, notes=violation.notes + _callers(checker, at.scope))
 
 
@@ -46,8 +54,13 @@ def _candidates(checker: Checker, use: Use, at: Occurrence) -> Iterator[tuple[Vi
         verdict = judge(use, entry, behaviour)
         if verdict is None or not _has_its_pass(checker, use, entry, at):
             continue
-        devices = _devices(checker, use, entry)
+        devices = varying_devices(checker, use, entry)
+        if is_assumed_for_mps(devices, entry):
+            behaviour, entry = behaviour._replace(mode=None), entry._replace(cure=MPS_CURE)
+            verdict = verdict._replace(doubts=(*verdict.doubts, _AS_ON_CUDA))
         mode = checker.modes.after(at) if _runs_later(use, entry) else checker.modes.at(at)
+        if mode != OFF and checker.modes.is_switched_only_by(entry.not_switched_by):
+            mode = OFF
         cured = mode == ON or (mode == WARN and not entry.warn_only_varies)
         if devices and not (cured and behaviour.mode == "fixed"):
             violation = _described(use, at, entry, behaviour, verdict, mode)
@@ -66,7 +79,7 @@ def _has_its_pass(checker: Checker, use: Use, entry: Entry, at: Occurrence) -> b
         return True
     if _runs_later(use, entry) and not at.is_called_at_once:
         return True
-    if checker.modes.gradients_off(at):
+    if checker.gradients.are_off(at):
         return False
     if use.is_layer or use.name.endswith(".forward"):
         return True
@@ -80,20 +93,6 @@ def _has_its_pass(checker: Checker, use: Use, entry: Entry, at: Occurrence) -> b
             return True
     others = filter(use.takes, entry.also_learned)
     return any(use.argument(name).kind == "unknown" for name in others)
-
-
-def _devices(checker: Checker, use: Use, entry: Entry) -> tuple[str, ...]:
-    tensors = use.tensors()
-    first = tensors[0].device
-    others = [use.values(entry), use.indices()] if entry.values else []
-    known = {value.device for value in tensors if value.dtype != "int"} | {first}
-    if "cuda" in {value.device for value in tensors}:
-        possible = {"cuda"}
-    elif "cpu" in known or (first == "default" and all(value.device for value in others[:1])):
-        possible = {"cpu"}
-    else:
-        possible = {"cpu", "cuda"}
-    return tuple(name for name in entry.devices if name in possible and name in checker.devices)
 
 
 def _described(
@@ -120,6 +119,7 @@ def _described(
         mode=behaviour.mode,
         notes=(*(Note(message=remark) for remark in remarks), *notes),
         entry=entry,
+        safe_with=entry.safe_with,
         options=tuple(options.items()),
     )
 

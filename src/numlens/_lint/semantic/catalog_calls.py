@@ -9,9 +9,9 @@ from numlens._lint.semantic.classes import INHERITED_LAYERS
 from numlens._lint.semantic.model import Model
 from numlens._lint.semantic.names import canonical, is_layer
 from numlens._lint.semantic.project import LexicalScope
-from numlens._lint.semantic.values import AbstractValue, Built, External, Option, Partial
+from numlens._lint.semantic.values import AbstractValue, Built, External, Option, Partial, any_item
 from numlens._lint.semantic.views import CallSite
-from numlens._lint.summary.terms import CALLS, EXTENDS, MENTIONS, Term, last_word
+from numlens._lint.summary.terms import CALLS, EXTENDS, LOOKUPS, MENTIONS, Term, last_word
 
 
 @cache
@@ -25,19 +25,25 @@ def layers_judged_when_run() -> frozenset[str]:
     )
 
 
+def _words_of(entry: _catalog.Entry) -> set[str]:
+    names = (name for name in entry.calls if not name.endswith("__"))  # Those are subscripts.
+    return {name.removesuffix(".forward").rpartition(".")[2] for name in names}
+
+
 class CatalogCalls:
     """Made once, before any rule runs: it tells the model which attributes hold an operation."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, devices: tuple[str, ...]) -> None:
         self._model = model
         self._project = model.project
-        self._words = frozenset(
-            name.removesuffix(".forward").rpartition(".")[2]
+        libraries = self._project.libraries | {"torch"}
+        self._entries = [
+            entry
             for entry in _catalog.operations().values()
             if any(row.varies for row in entry.history) and not entry.is_about_unwritten_memory
-            for name in entry.calls
-            if not name.endswith("__")  # These are subscripts.
-        )
+            if entry.library in libraries and (entry.devices != ("rocm",) or "rocm" in devices)
+        ]
+        self._words = frozenset(word for entry in self._entries for word in _words_of(entry))
         self._packages = tuple(f"{package}." for package in _catalog.packages())
         self._scopes = self._scopes_with_aliases()
         self._held = dict(pair for scope in self._scopes for pair in self._held_operations(scope))
@@ -58,15 +64,20 @@ class CatalogCalls:
             yield from self._project.scopes_with(EXTENDS.format(word))
 
     def _candidates(self) -> Iterator[CallSite]:
-        yield from self._project.calls_of({*self._words, *self._held, *INHERITED_LAYERS})
+        project = self._project
+        yield from project.judged_calls_of({*self._words, *self._held, *INHERITED_LAYERS})
         for scope in self._scopes:
-            for call in scope.calls():
+            for call in scope.calls() if project.is_judged(scope.module) else ():
                 if self._may_hold(call.callee.term, scope) or self._may_hold(call.term, scope):
                     yield call
         for base in self.subclasses():
             for cls in (base, *self._model.classes.descendants(base)):
                 yield from (call for call, _ in self._model.callers.of(cls))
                 yield from cls.calls_in_class("__init__")
+        for entry in self._entries if project.focus is not None else ():
+            # Whether the judged file has the finding depends on the uses in other files.
+            if entry.report_once and any(project.judged_calls_of(_words_of(entry))):
+                yield from project.calls_of(_words_of(entry))
 
     def _may_hold(self, term: Term, scope: LexicalScope) -> bool:
         return prefilter.may_hold(term, scope, self._words, self._packages)
@@ -74,8 +85,10 @@ class CatalogCalls:
     def _scopes_with_aliases(self) -> list[LexicalScope]:
         """The scopes that take an operation as a value, and those that can get it from them."""
         keys = [MENTIONS.format(word) for word in sorted(self._words)]
-        keys += [CALLS.format(name.rpartition(".")[2]) for name in sorted(layers_judged_when_run())]
-        scopes = dict.fromkeys(scope for key in keys for scope in self._project.scopes_with(key))
+        naming = [scope for key in (*keys, LOOKUPS) for scope in self._project.scopes_with(key)]
+        layers = {name.rpartition(".")[2] for name in layers_judged_when_run()} & self._words
+        building = [call.scope for call in self._project.calls_of(layers)]
+        scopes = dict.fromkeys([*naming, *building, *self._users_of_registries(naming)])
         for scope in list(scopes):
             self._model.limit_memory()
             shared = [term for term in scope.body.variables.values() if term[0] == "var"]
@@ -86,6 +99,31 @@ class CatalogCalls:
             if module.libraries & libraries:  # No word in the index leads to a package's layers.
                 scopes.update(dict.fromkeys(module.all_scopes()))
         return list(scopes)
+
+    def _users_of_registries(self, naming: list[LexicalScope]) -> Iterator[LexicalScope]:
+        """The scopes of other files that may get an operation from a table or from a function."""
+        names = {name for scope in dict.fromkeys(naming) for name in self._registries(scope)}
+        self._words |= names
+        ends = tuple(f".{name}" for name in names)
+        for module in self._project.modules if names else ():
+            calls_one = any(CALLS.format(name) in module.summary.keys for name in names)
+            if calls_one or any(name.endswith(ends) for name in module.summary.imports):
+                yield from module.all_scopes()
+
+    def _registries(self, scope: LexicalScope) -> Iterator[str]:
+        given: list[tuple[str, Term]]
+        if scope.kind == "module":
+            given = [
+                (name, term) for name, term in scope.body.variables.items() if term[0] == "var"
+            ]
+        else:
+            given = [(scope.name, term) for term in scope.body.returns]
+        for name, term in given:
+            if not scope.is_method and self._may_hold(term, scope):
+                value = self._model.evaluate(term, scope)
+                options = (any_item(value) if value.is_container else value).options
+                if any(isinstance(o, External) and self._is_operation(o) for o in options):
+                    yield name
 
     def _held_operations(self, scope: LexicalScope) -> Iterator[tuple[str, AbstractValue]]:
         """The attributes and top-level names that hold an operation, for other code to call."""

@@ -19,7 +19,7 @@ from numlens._lint.semantic.values import (
     only,
     set_at,
 )
-from numlens._lint.summary.terms import EXTENDS, STORES
+from numlens._lint.summary.terms import EXTENDS, STORES, Term
 
 if TYPE_CHECKING:
     from numlens._lint.semantic.model import Model
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 INHERITED_LAYERS = {"aggr_module": "torch_geometric.nn.MultiAggregation"}
 """The attributes in which torch_geometric's base classes keep a layer."""
 
+_MOVES = ("to", "cuda", "type_as")
 _MOST_RELATIVES = 40  # A larger family is a framework's, and says little of any one member.
 
 
@@ -129,6 +130,8 @@ class Classes:
         self, scope: LexicalScope, name: str, family: list[LexicalScope]
     ) -> Iterator[AbstractValue]:
         for owner, term, (line, _, _, _), _, _ in scope.body.stores[name]:
+            if _only_moves(term, name):
+                continue
             options = self.model.evaluate(owner, scope).options
             if any(isinstance(option, Instance) and option.cls in family for option in options):
                 value = set_at(self.model.evaluate(term, scope), scope, line)
@@ -160,3 +163,11 @@ class Classes:
             if name == "__init__" and base != "builtins.object":
                 return only(Built(base, None, name))
         return refinements.of_field(name)
+
+
+def _only_moves(term: Term, name: str) -> bool:
+    """Whether it is as in ``self.table = self.table.to(device)``, which says nothing new."""
+    match term:
+        case ("call", ("attr", ("attr", _, moved), method), _, _, _, _):
+            return moved == name and method in _MOVES
+    return False

@@ -1,10 +1,12 @@
-"""What surely holds where a line runs: deterministic mode, and whether gradients are off."""
+"""The deterministic mode in which a line surely runs."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from numlens._lint.semantic.arguments import Arguments
 from numlens._lint.semantic.model import Model, Target
 from numlens._lint.semantic.project import LexicalScope, SourceModule
+from numlens._lint.semantic.values import Built
 from numlens._lint.semantic.views import CallSite, Occurrence, Position
 
 OFF, WARN, ON = range(3)
@@ -12,7 +14,6 @@ OFF, WARN, ON = range(3)
 _NO_END = 1 << 30  # A line or a column after all others.
 _END = (_NO_END, 0)
 _MOST_SWITCHERS = 200  # Functions that switch by calling others. It bounds the search.
-_DEEPEST_CALLERS = 3  # How many private functions a ``no_grad`` is followed into.
 # Each switch, with the position and name of the argument that decides, and that one's default.
 _SWITCHES: dict[str, tuple[int | None, str, object]] = {
     "torch.use_deterministic_algorithms": (0, "mode", ...),
@@ -22,8 +23,13 @@ _SWITCHES: dict[str, tuple[int | None, str, object]] = {
     "lightning.Trainer": (None, "deterministic", None),
     "transformers.set_seed": (1, "deterministic", None),
     "transformers.enable_full_determinism": (None, "", True),
+    "transformers.Trainer": (None, "full_determinism", None),  # Of its TrainingArguments.
+    "transformers.Seq2SeqTrainer": (None, "full_determinism", None),
     "accelerate.set_seed": (2, "deterministic", None),
+    "monai.set_determinism": (1, "use_deterministic_algorithms", None),
+    "mmengine.set_random_seed": (1, "deterministic", None),
 }
+_NEVER_SWITCH_OFF = ("transformers.", "accelerate.", "mmengine.")
 _STATES: dict[object, int] = {True: ON, "error": ON, 2: ON, "warn": WARN}
 
 
@@ -56,25 +62,23 @@ class Modes:
         """The mode at the end of its block, which is when a layer that it builds has run."""
         return self._state(code.scope, (code.branch_end, _NO_END) if code.branch_end else _END)
 
-    def gradients_off(self, code: Occurrence, depth: int = 0) -> bool:
-        """Whether ``code`` surely runs without recording gradients."""
-        if code.in_no_grad or code.in_enable_grad:
-            return code.in_no_grad
-        scope = code.scope
-        if scope.kind != "function" or depth > _DEEPEST_CALLERS:
-            return False
-        bases = self.model.classes.external_bases(scope.owner) if scope.owner else []
-        if scope.name == "forward" and any(b.endswith("autograd.Function") for b in bases):
-            return True
-        callers = self._own_callers(scope) if scope.is_private else []
-        return bool(callers) and all(self.gradients_off(call, depth + 1) for call in callers)
+    def is_switched_only_by(self, name: str) -> bool:
+        return not self.declared and {s.name for s in self.switches if s.state} == {name}
 
     def _direct(self) -> Iterator[Switch]:
         words = {name.rpartition(".")[2] for name in _SWITCHES}
         for call in self.model.project.calls_of(words):
             for target in self.model.targets(call):
+                if _SWITCHES.get(target.name, ())[1:2] == ("full_determinism",):
+                    target = target._replace(arguments=self._training_arguments(target))
                 if target.name in _SWITCHES and (state := _switched_to(target)) is not None:
                     yield Switch(call, state, target.name)
+
+    def _training_arguments(self, trainer: Target) -> Arguments:
+        match trainer.arguments.at(1, "args").options:
+            case (Built(call=CallSite() as made),):
+                return self.model.arguments(made)
+        return self.model.as_arguments()
 
     def _spread(self) -> None:
         """A call of a function that leaves the mode switched is a switch itself."""
@@ -149,7 +153,7 @@ def _switched_to(target: Target) -> int | None:
     position, name, default = _SWITCHES[target.name]
     given = target.arguments.get(position, name)
     value = default if given is None else given.literal
-    if value is None or (target.name.endswith("set_seed") and not value):
+    if value is None or (target.name.startswith(_NEVER_SWITCH_OFF) and not value):
         return None
     if value == 1 and target.name.endswith("debug_mode"):
         return WARN

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from numlens._lint import conventions
 from numlens._lint.semantic.model import Model
 from numlens._lint.semantic.project import LexicalScope
 from numlens._lint.semantic.views import CallSite, Expression
@@ -15,6 +16,20 @@ _MOST_NAMES = 6  # A name that is further back says little of the value.
 
 def calls_behind(model: Model, number: Expression) -> Iterator[tuple[CallSite, bool]]:
     """The calls that go into a number, in any function, and whether each does so on every path."""
+    for term, scope, is_sure in _terms_behind(model, number):
+        if term[0] == "call":
+            yield CallSite(scope, term), is_sure
+
+
+def words_behind(model: Model, number: Expression) -> Iterator[str]:
+    """The names and keys of all that goes into a number, in any function."""
+    for term, _, _ in _terms_behind(model, number):
+        yield str(term[1]) if term[0] == "const" else last_word(term)
+        if term[0] == "item" and term[2][0] == "const":
+            yield str(term[2][1])
+
+
+def _terms_behind(model: Model, number: Expression) -> Iterator[tuple[Term, LexicalScope, bool]]:
     waiting = [(number.term, number.scope, True)]
     seen: set[int] = set()
     while waiting and len(seen) < _MOST_ACROSS_SCOPES:
@@ -22,8 +37,7 @@ def calls_behind(model: Model, number: Expression) -> Iterator[tuple[CallSite, b
         if id(term) in seen:
             continue
         seen.add(id(term))
-        if term[0] == "call":
-            yield CallSite(scope, term), is_sure
+        yield term, scope, is_sure
         parts = list(_inputs(model, term, scope))
         choices = len(parts) - (term[0] == "attr")  # An attribute's owner is no alternative.
         is_sure = is_sure and (term[0] in ("math", "call") or choices <= 1)
@@ -60,8 +74,9 @@ def _inputs(model: Model, term: Term, scope: LexicalScope) -> Iterator[tuple[Ter
 
 
 def is_passed_to(source: CallSite, call: CallSite) -> bool:
-    """Whether the result of ``source`` goes into a positional argument of ``call``."""
-    waiting = [argument.term for argument in call.positional]
+    """Whether the result of ``source`` goes into an argument of ``call``, or into its seed."""
+    waiting = [argument.term for argument in (*call.positional, *call.keywords.values())]
+    waiting += [s.value.term for s in call.scope.stores() if "seed" in s.name.lower()]
     for _ in range(_MOST_WITHIN_A_SCOPE):
         if not waiting:
             break
@@ -69,14 +84,73 @@ def is_passed_to(source: CallSite, call: CallSite) -> bool:
         if term is source.term:
             return True
         match term:
-            case ("var", _, _, inner, _) | ("typed", _, inner):
+            case ("var", _, _, inner, _) | ("typed", _, inner) | ("item", inner, _):
                 waiting.append(inner)
-            case ("either", parts) | ("call", _, parts, _, _, _):
+            case ("changed", before, written):
+                waiting += (before, written)
+            case ("call", ("attr", inner, "item"), _, _, _, _):
+                waiting.append(inner)
+            case ("either", parts) | ("call", _, parts, _, _, _) | ("math", _, parts):
                 waiting += parts
     return False
 
 
-def names_behind(collection: Expression) -> Iterator[str]:
+def words_in_table(table: Expression) -> Iterator[str]:
+    """The keys of a dict, a list or a tuple that its scope builds, and its items' names."""
+    waiting = [table.term]
+    for _ in range(_MOST_ACROSS_SCOPES):
+        if not waiting:
+            break
+        match waiting.pop():
+            case ("const", str(key)):
+                yield key
+            case ("call", ("attr", owner, "state_dict"), _, _, _, _):
+                yield last_word(owner)
+            case ("call", callee, _, keywords, _, _):
+                yield from (last_word(callee), *keywords)
+            case ("var", _, _, inner, _) | ("typed", _, inner):
+                waiting.append(inner)
+            case ("changed", before, written):
+                waiting += (before, written)
+            case ("dict", keys, values):
+                waiting += (*keys, *values)
+            case ("either", parts) | ("seq", _, parts):
+                waiting += parts
+
+
+def is_read_at(written: Expression, index: Expression) -> bool:
+    """Whether it is as in ``a[i] = b[i] + 1``, where an index that repeats has one value."""
+    term = origin(written.term)
+    term = term[1] if term[0] == "detached" else term
+    match term:
+        case ("item", _, own):
+            return _is_same(own, index.term)
+        case ("math", _, parts):
+            parts = [part for part in parts if part[0] != "const"]
+            return all(is_read_at(Expression(index.scope, p, index.line), index) for p in parts)
+        case ("call", ("attr", inner, "clone" | "detach" | "to" | "float"), _, _, _, _):
+            return is_read_at(Expression(index.scope, inner, index.line), index)
+    return False
+
+
+def _is_same(a: Term, b: Term) -> bool:
+    if a is b:
+        return True
+    match a, b:
+        case ("seq", _, first), ("seq", _, second):
+            return len(first) == len(second) and all(map(_is_same, first, second))
+        case ("attr", first_owner, first_name), ("attr", second_owner, second_name):
+            return first_name == second_name and _is_same(first_owner, second_owner)
+    return a[0] == b[0] and a[0] in ("const", "slice") and a == b
+
+
+def is_named_as_text(value: Expression) -> bool:
+    """Whether the nearest name that says anything says that it holds strings."""
+    guesses = map(conventions.holds_text, _names_behind(value))
+    return next((guess for guess in guesses if guess is not None), False)
+
+
+def _names_behind(collection: Expression) -> Iterator[str]:
     """The names and keys that a collection and its items go by, nearest first."""
     term = collection.term
     for _ in range(_MOST_NAMES):
@@ -92,6 +166,8 @@ def names_behind(collection: Expression) -> Iterator[str]:
                 term = inner
             case ("var", _, _, inner, _) | ("each" | "item" | "changed", _, inner):
                 term = inner
+            case ("either", [first, *_]):
+                term = first
             case _:
                 return
 
@@ -103,3 +179,18 @@ def outlives_the_call(container: Expression) -> bool:
         _, owner, _ = root
         root = origin(owner)
     return root[0] in ("free", "name") or root in (("param", "self"), ("param", "cls"))
+
+
+def names_passed_to(call: CallSite) -> Iterator[str]:
+    """The names of the functions in its first argument, as in ``grad(jit(partial(loss, x)))``."""
+    waiting = [argument.term for argument in call.positional[:1]]
+    for _ in range(_MOST_WITHIN_A_SCOPE):
+        if not waiting:
+            break
+        term = origin(waiting.pop())
+        if term[0] == "call":
+            waiting += term[2][:1]
+        elif term[0] == "def" and term[2] == "<lambda>":
+            yield from call.scope.module.scope(term[1]).called_words()
+        else:
+            yield last_word(term)

@@ -68,13 +68,27 @@ def _param(model: "Model", term: terms.ParamTerm, scope: LexicalScope) -> Abstra
 
 
 def _var(model: "Model", term: terms.VarTerm, scope: LexicalScope) -> AbstractValue:
-    _, name, line, assigned, hint = term
+    _, name, line, assigned, hints = term
 
     def work() -> AbstractValue:
         value = set_at(model.evaluate(assigned, scope), scope, line)
-        return refinements.by_name(refinements.by_hint(value, hint) if hint else value, name)
+        for hint in hints:
+            if hint[0] == "columns":
+                value = operators.as_one_of_several(value)
+            elif hint[0] != "choice":
+                value = refinements.by_hint(value, hint)
+            elif _is_left_to_users(model, assigned, scope):
+                choice = set_at(constant(hint[1]), scope, line)
+                value = join([value, choice._replace(closed=False)])
+        return refinements.by_name(value, name)
 
     return model.memo.once(term, work)
+
+
+def _is_left_to_users(model: "Model", term: Term, scope: LexicalScope) -> bool:
+    """Whether it is a parameter of a function that no code in view calls."""
+    is_parameter = (term[2] if term[0] == "typed" else term)[0] == "param"
+    return is_parameter and not scope.is_private and not model.callers.of(scope)
 
 
 def _typed(model: "Model", term: terms.TypedTerm, scope: LexicalScope) -> AbstractValue:

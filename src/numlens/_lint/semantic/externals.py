@@ -15,6 +15,8 @@ from numlens._lint.semantic.values import (
     LIKELY,
     NO_GRADIENT,
     NUMBER,
+    PATH,
+    TENSOR,
     TEXT,
     UNKNOWN,
     UNLIKELY,
@@ -39,7 +41,10 @@ _FIXED = {
     **dict.fromkeys(["os.environ.get", "os.path.join", "os.path.basename"], TEXT),
     **dict.fromkeys(["collections.defaultdict", "collections.OrderedDict"], AbstractValue("dict")),
     **dict.fromkeys(["json.load", "json.loads"], UNKNOWN),
-    "builtins.range": AbstractValue("list", element=INTEGER),
+    "builtins.range": AbstractValue("list", element=INTEGER, unique=True),
+    "csv.DictReader": AbstractValue("list", element=AbstractValue("dict", element=TEXT)),
+    "csv.reader": AbstractValue("list", element=_TEXTS),
+    "pathlib.Path": PATH,
     "builtins.slice": AbstractValue("slice"),
     "os.path.splitext": _TEXTS,
     "torch.autograd.grad": AbstractValue("tuple", element=ACTIVATION),
@@ -47,9 +52,25 @@ _FIXED = {
     "torchvision.ops.nms": INDEX._replace(unique=True, rank=1),
     "torchvision.ops.batched_nms": INDEX._replace(unique=True, rank=1),
 }
+_LAYER = AbstractValue("object", (Built("torch.nn.Module", None),))
+ON_ANY_OBJECT = {
+    **dict.fromkeys(["parameters", "buffers"], AbstractValue("list", element=TENSOR)),
+    **dict.fromkeys(["modules", "children"], AbstractValue("list", element=_LAYER)),
+    **dict.fromkeys(["glob", "rglob", "iterdir"], AbstractValue("list", element=PATH)),
+    **dict.fromkeys(
+        ["named_parameters", "named_buffers"],
+        AbstractValue("list", element=AbstractValue("tuple", items=(TEXT, TENSOR))),
+    ),
+    **dict.fromkeys(
+        ["edges", "all_edges", "in_edges", "out_edges", "coo"],  # Of DGL and of torch_sparse.
+        AbstractValue("tuple", items=(INDEX._replace(rank=1, guessed=True),) * 2),
+    ),
+}
+"""The results of methods whose names tell enough, where the project does not define them."""
 _GRAPH_BUILDERS = re.compile(r"torch_(cluster|geometric)\..*\.?(radius|knn)(_graph)?")
 _TENSOR_FUNCTION = re.compile(r"torch\.((nn\.functional|nn\.init|linalg|special|fft)\.)?\w+")
-_NUMPY_DISTINCT = ("arange", "permutation", "argsort", "unique", "nonzero", "flatnonzero")
+_NUMPY_DISTINCT = ("arange", "permutation", "argsort", "unique", "flatnonzero")
+_NUMPY_UNIFORM = ("zeros", "ones", "zeros_like", "ones_like", "full", "full_like")
 _NUMPY_MAKERS = ("zeros", "ones", "empty", "array", "asarray", "zeros_like", "ones_like")
 _NUMPY_INTEGERS = (*_NUMPY_DISTINCT, "randint", "argmax", "argmin", "integers")
 _SHARED_METHODS = frozenset(
@@ -97,18 +118,34 @@ def _of_library(name: str, arguments: Arguments) -> AbstractValue:
     if library in ("numpy", "jax"):
         dtype = tensors.dtype_of(arguments.at(1 if word in _NUMPY_MAKERS else None, "dtype"))
         dtype = dtype or ("int" if word in _NUMPY_INTEGERS else None)
-        kind = "array" if library == "numpy" else "jax"
-        return AbstractValue(kind, dtype=dtype, unique=word in _NUMPY_DISTINCT)
+        return _array("array" if library == "numpy" else "jax", word, dtype, arguments)
     if _GRAPH_BUILDERS.fullmatch(name):
         return _EDGES
     if library in ("torch_scatter", "einops") or name.startswith("torch_geometric.nn."):
         first = arguments.at(0, "src")
-        return first._replace(rank=None, unique=False) if first.kind == "tensor" else UNKNOWN
+        return (
+            first.repeating()._replace(rank=None, least_rank=0)
+            if first.kind == "tensor"
+            else UNKNOWN
+        )
     if name in ("torch_geometric.utils.scatter", "torch_geometric.utils.softmax"):
         return tensors.result("sum", arguments)._replace(rank=None)
     if library == "math" or name in ("random.randint", "random.randrange", "random.random"):
         return NUMBER
     return FOREIGN if library in FOREIGN_LIBRARIES else UNKNOWN
+
+
+def _array(kind: str, word: str, dtype: str | None, arguments: Arguments) -> AbstractValue:
+    if word in ("nonzero", "where") and len(arguments.positional) == 1:
+        name = tensors.name_of_call(arguments)
+        column = AbstractValue(kind, dtype="int", unique=True, coordinates=name)
+        return AbstractValue("tuple", element=column)
+    unique = word in _NUMPY_DISTINCT and "axis" not in arguments.keywords
+    if word in ("array", "asarray"):
+        unique = arguments.at(0).unique or tensors.are_distinct_literals(arguments.at(0))
+    if word == "choice":
+        unique = arguments.at(None, "replace").literal is False
+    return AbstractValue(kind, dtype=dtype, unique=unique, uniform=word in _NUMPY_UNIFORM)
 
 
 def _held(word: str, arguments: Arguments) -> AbstractValue:
@@ -152,7 +189,7 @@ def _builtin(word: str, arguments: Arguments) -> AbstractValue:
             return AbstractValue(
                 kind, items=source.items if source and source.kind != "dict" else ()
             )
-        return AbstractValue(kind, element=element(source))
+        return AbstractValue(kind, element=element(source), unique=source.unique)
     if word in ("enumerate", "zip"):
         items = [element(value) for value in arguments.values()]
         items = [INTEGER, *items[:1]] if word == "enumerate" else items
@@ -227,7 +264,7 @@ def _of_container(container: AbstractValue, word: str, arguments: Arguments) -> 
     if container.kind == "dict" and word in ("keys", "values", "items"):
         key, value = element(container), subscript(container, UNKNOWN)
         parts = {"keys": key, "values": value, "items": AbstractValue("tuple", items=(key, value))}
-        return AbstractValue("list", element=parts[word], unique=word == "keys")
+        return AbstractValue("list", element=parts[word], layout="keys" if word == "keys" else None)
     return INTEGER if word in ("index", "count") else UNKNOWN
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from numlens._lint import conventions
-from numlens._lint.semantic import externals, refinements, tensors
+from numlens._lint.semantic import externals, lookups, refinements, tensors
 from numlens._lint.semantic.arguments import Arguments
 from numlens._lint.semantic.callers import Callers
 from numlens._lint.semantic.classes import Classes
@@ -18,6 +18,7 @@ from numlens._lint.semantic.values import (
     FOREIGN,
     NOTHING,
     NUMBER,
+    TEXT,
     UNKNOWN,
     AbstractValue,
     Built,
@@ -93,7 +94,7 @@ class Model:
 
     def indexings(self) -> Iterator[Indexing]:
         """The subscripts that may be of a tensor by a tensor, in code that uses PyTorch."""
-        for scope in self.project.scopes_with(SUBSCRIPTS):
+        for scope in self.project.judged_scopes_with(SUBSCRIPTS):
             if scope.module.uses_torch or self.classes.is_module(scope.owner):
                 self.limit_memory()
                 yield from scope.indexings()
@@ -157,6 +158,8 @@ class Model:
         parts = [self._attribute_of(option, name) for option in owner.options]
         if found := [part for part in parts if part is not None]:
             return refinements.by_name(join(found), name)
+        if name in ("stem", "suffix") or (name == "name" and owner.kind == "foreign"):
+            return TEXT
         if owner.kind in ("foreign", "array", "jax"):
             return (
                 AbstractValue("tuple", element=NUMBER)
@@ -195,14 +198,14 @@ class Model:
         if callee == ("name", "builtins.super") and call.scope.owner is not None:
             return only(Instance(call.scope.owner, False, above=True))
         if callee == ("name", "builtins.getattr") and len(arguments) > 1:
-            owner, name, *default = self.arguments(call).values()
-            if isinstance(name.literal, str):
-                return join([self.attribute(owner, name.literal), *default])
+            return lookups.result(self, call)
         receiver, with_receiver = self.receiver(call) or (UNKNOWN, None)
         if receiver.kind == "object" and word in _MOVES:
             return receiver
         if targets := self.targets(call):
             return join(self._target_result(target, call) for target in targets)
+        if with_receiver is not None and word in externals.ON_ANY_OBJECT:
+            return externals.ON_ANY_OBJECT[word]
         is_own = any(isinstance(option, Instance) for option in receiver.options)
         if is_own and self.classes.is_module(call.scope.owner):
             return refinements.ACTIVATION

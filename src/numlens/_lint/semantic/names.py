@@ -22,7 +22,11 @@ _SPELLINGS = (
     (r"torch\.utils\.data\.[a-z_]+\.(\w+)", r"torch.utils.data.\1"),
     (r"torch_geometric\.(nn|utils|loader)\.(?:[a-z_0-9]+\.)+(\w.*)", r"torch_geometric.\1.\2"),
     (r"(torch_scatter|torchvision\.ops|openequivariance)\.(?:[a-z_0-9]+\.)+(\w+)", r"\1.\2"),
-    (r"(?:pytorch_lightning|lightning_fabric|lightning)\.(?:[a-z_]+\.)*(\w+)", r"lightning.\1"),
+    (r"(sklearn|xformers\.ops|cuequivariance_torch|trl)\.(?:[a-z_0-9]+\.)+(\w+)", r"\1.\2"),
+    (r"flash_attn(?:_interface|_3)?\.(?:flash_attn_interface\.)?(\w+)", r"flash_attn.\1"),
+    (r"torchvision\.transforms\.v2\.functional\.(\w+)", r"torchvision.transforms.functional.\1"),
+    (r"(?:pytorch_lightning|lightning_fabric|lightning)\.(?:[a-z_]+\.)*(\w.*)", r"lightning.\1"),
+    (r"transformers\.(?:[a-z_0-9]+\.)*Seq2Seq(TrainingArguments)", r"transformers.\1"),
     (r"(transformers|accelerate|monai|timm|mmengine|ignite)\.(?:[a-z_]+\.)+(\w+)", r"\1.\2"),
 )
 # Beside the catalog's, the names that a star import can be known to bring.

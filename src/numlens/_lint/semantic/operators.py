@@ -33,16 +33,19 @@ def combined(operands: Sequence[AbstractValue]) -> AbstractValue:
     else:
         dtype = None if None in dtypes or not dtypes else "int" if "int" in dtypes else "bool"
     devices = {operand.device for operand in tensors}
-    device = next((name for name in ("cuda", "cpu") if name in devices), None)
+    if opaque and dtype == "bool":  # A value times a mask is no mask.
+        dtype = None
+    device = next((name for name in ("cuda", "mps", "cpu") if name in devices), None)
     gradient = max((operand.gradient for operand in tensors), default=UNSURE)
     ranks = [operand.rank for operand in tensors]
     return AbstractValue(
         "tensor",
-        guessed=all(o.guessed for o in tensors) or (dtype in ("int", "bool") and opaque),
+        guessed=all(o.guessed for o in tensors) or (dtype == "int" and opaque),
         dtype=dtype,
         device=device or ("default" if devices == {"default"} and not opaque else None),
         gradient=NO_GRADIENT if dtype in ("int", "bool") else max(gradient, UNSURE * opaque),
         rank=None if opaque or None in ranks else max(filter(None, ranks), default=0),
+        least_rank=max((operand.rank or operand.least_rank for operand in tensors), default=0),
         layout=next((operand.layout for operand in tensors if operand.layout == "double"), None),
     )
 
@@ -57,9 +60,11 @@ def arithmetic(operator: str, operands: Sequence[AbstractValue]) -> AbstractValu
         if kind in kinds:
             dtypes = {operand.dtype for operand in operands if operand.kind == kind}
             same = len(dtypes) == 1 and operator != "divide"
+            if "unknown" in kinds and operator != "bits":
+                same = same and dtypes != {"bool"}
             return AbstractValue(kind, dtype=dtypes.pop() if same else None)
     if containers := [operand for operand in operands if operand.is_container]:
-        is_set = operator == "bits" or (containers[0].unique and operator == "add")  # Keys are one.
+        is_set = operator == "bits" or (_are_keys(containers[0]) and operator == "add")
         return AbstractValue(
             "set" if is_set else containers[0].kind, element=join(map(any_item, containers))
         )
@@ -67,6 +72,11 @@ def arithmetic(operator: str, operands: Sequence[AbstractValue]) -> AbstractValu
         inexact = operator == "divide" or any(o.dtype == "float" for o in operands)
         return AbstractValue("number", dtype="float" if inexact else None)
     return UNKNOWN
+
+
+def _are_keys(container: AbstractValue) -> bool:
+    """Whether it is a dict's keys, whose difference is a set."""
+    return container.layout == "keys"
 
 
 def _text(operator: str, operands: Sequence[AbstractValue]) -> AbstractValue:
@@ -86,11 +96,13 @@ def _of_tensors(operator: str, operands: Sequence[AbstractValue]) -> AbstractVal
     if operator == "bits":
         return result._replace(dtype=result.dtype or "bool", gradient=NO_GRADIENT)
     if operator == "matmul":
-        return result._replace(dtype=result.dtype or "float")
+        return result._replace(dtype=result.dtype or "float", least_rank=0)
     if len(tensors) == 1:  # Shifted or scaled by a number.
+        is_one_to_one = operator != "quotient" and tensors[0].dtype != "bool"
         return result._replace(
             dtype="int" if result.dtype == "bool" else result.dtype,
-            unique=tensors[0].unique,
+            unique=is_one_to_one and tensors[0].unique,
+            unique_along=tensors[0].unique_along if is_one_to_one else None,
             uniform=tensors[0].uniform and all(o.kind != "unknown" for o in operands),
             rank=tensors[0].rank or result.rank,
             unit_axis=tensors[0].unit_axis,
@@ -104,7 +116,8 @@ def comparison(operands: Sequence[AbstractValue]) -> AbstractValue:
         if kind in kinds:
             return AbstractValue(kind, dtype="bool")
     if "tensor" in kinds:
-        return MASK._replace(device=combined(operands).device)
+        both = combined(operands)
+        return MASK._replace(device=both.device, least_rank=both.least_rank)
     return MASK._replace(guessed=True) if "unknown" in kinds and "str" not in kinds else NUMBER
 
 
@@ -121,6 +134,8 @@ def subscript(base: AbstractValue, index: AbstractValue) -> AbstractValue:
         position = index.literal
         if base.items and type(position) is int and -len(base.items) <= position < len(base.items):
             return base.items[position]
+        if type(position) is int and position != 0:
+            return as_one_of_several(_inside(base))
         return (
             AbstractValue(base.kind, element=_inside(base))
             if index.kind == "slice"
@@ -142,7 +157,7 @@ def _inside(container: AbstractValue) -> AbstractValue:
 
 def _of_array(base: AbstractValue, index: AbstractValue) -> AbstractValue:
     parts = (index.items or (UNKNOWN,)) if index.kind == "tuple" else (index,)
-    rank, unique = base.rank, base.unique
+    rank, least_rank, unique, along = base.rank, base.least_rank, base.unique, base.unique_along
     unit_axis = base.unit_axis if all(part.kind in ("slice", "none") for part in parts) else None
     for position, part in enumerate(parts):
         if part.kind == "none":
@@ -150,11 +165,23 @@ def _of_array(base: AbstractValue, index: AbstractValue) -> AbstractValue:
             is_last = position == len(parts) - 1 and position > 0
             unit_axis = unit_axis if unit_axis is not None else -1 if is_last else position
         elif part.kind == "number":
-            rank = rank - 1 if rank else None
+            rank, least_rank = rank - 1 if rank else None, max(least_rank - 1, 0)
+            is_one_row = along in (1, -1) and position == 0
+            unique, along = unique or is_one_row, None
+            if base.coordinates is not None and position > 0 and part.literal not in (0, ...):
+                unique = False
         elif part.kind != "slice":
-            rank = rank if part.rank == 1 and len(parts) == 1 else None
-            unique = unique and (part.dtype == "bool" or part.unique)
-    return base._replace(options=(), closed=False, rank=rank, unique=unique, unit_axis=unit_axis)
+            rank, least_rank = rank if part.rank == 1 and len(parts) == 1 else None, 0
+            unique, along = unique and (part.dtype == "bool" or part.unique), None
+    return base._replace(
+        options=(),
+        closed=False,
+        rank=rank,
+        least_rank=least_rank,
+        unique=unique,
+        unique_along=along,
+        unit_axis=unit_axis,
+    )
 
 
 def element(source: AbstractValue) -> AbstractValue:
@@ -171,11 +198,21 @@ def element(source: AbstractValue) -> AbstractValue:
 
 
 def unpacked(source: AbstractValue, position: int) -> AbstractValue:
+    """One of two or more targets of an assignment."""
     if source.kind != "dict" and source.items and position < len(source.items):
         return source.items[position]
     if source.kind == "tensor":  # Perhaps a tuple of tensors, where the kind is a guess.
-        return _of_array(source, NUMBER)
-    return element(source)
+        return as_one_of_several(_of_array(source, NUMBER))
+    return as_one_of_several(element(source))
+
+
+def as_one_of_several(value: AbstractValue) -> AbstractValue:
+    """Coordinates are distinct only together: a matrix has several entries in one row."""
+    if value.coordinates is not None:
+        return value.repeating()
+    if value.element is not None and value.element.coordinates is not None:
+        return value._replace(element=value.element.repeating())
+    return value
 
 
 def changed(before: AbstractValue, written: AbstractValue) -> AbstractValue:
@@ -189,4 +226,4 @@ def changed(before: AbstractValue, written: AbstractValue) -> AbstractValue:
         return before
     flows = before.dtype not in ("int", "bool") and written.kind != "number"
     gradient = max(before.gradient, written.gradient) if flows else before.gradient
-    return before._replace(gradient=gradient, unique=False, uniform=False)
+    return before.repeating()._replace(gradient=gradient, uniform=False, coordinates=None)

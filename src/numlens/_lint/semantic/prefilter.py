@@ -7,6 +7,7 @@ from numlens._lint.summary.terms import Term, last_word
 
 _MOST_STEPS = 60  # Bounds the work for each call. An alias is nearly always a few steps away.
 _PASS_THROUGH = ("to", "cuda", "get")  # Methods that give their object, or one of its items.
+_GETATTR = ("name", "builtins.getattr")
 _WRAPPERS = ("partial", "ModuleList")
 
 
@@ -23,6 +24,8 @@ def may_hold(
             _, dotted = term
             if last_word(term) in words or dotted.startswith(packages):
                 return True
+        elif term[0] == "call" and term[1] == _GETATTR and term[2] and term[2][0][0] == "name":
+            return True
         else:
             waiting += _sources(term, scope)
     return False

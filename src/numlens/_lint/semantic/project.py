@@ -71,10 +71,15 @@ class SourceModule:
     def uses_torch(self) -> bool:
         return any(map(conventions.is_built_on_torch, self.libraries))
 
+    @cached_property
+    def definitions(self) -> frozenset[str]:
+        """The names of its top-level functions and classes."""
+        return frozenset(name for _, name, parent, _, _ in self.summary.scopes if parent == 0)
+
     @property
     def is_script(self) -> bool:
         """Whether it shows that it is run: it is a notebook, or has a main guard or call."""
-        return self.summary.is_script
+        return self.summary.is_script or self.path.endswith("__main__.py")
 
     def calls_of(self, word: str) -> list[CallSite]:
         """Every call in the file whose callee ends in ``word``."""
@@ -139,6 +144,9 @@ class LexicalScope:
     def is_decorated(self) -> bool:
         return bool(self.body.decorators)
 
+    def has_decorator(self, names: Iterable[str]) -> bool:
+        return any(name in self.body.decorators for name in names)
+
     def defines(self, name: str) -> bool:
         """Whether a module or a class binds ``name`` itself."""
         return name in self.body.variables
@@ -148,6 +156,9 @@ class LexicalScope:
 
     def calls(self) -> Iterator[CallSite]:
         return (CallSite(self, term) for terms in self.body.calls.values() for term in terms)
+
+    def called_words(self) -> Iterable[str]:
+        return self.body.calls
 
     def calls_of(self, word: str) -> list[CallSite]:
         return [CallSite(self, term) for term in self.body.calls.get(word, ())]
@@ -176,10 +187,15 @@ class Imported(NamedTuple):
 
 
 class Project:
-    """All the modules, and which scopes have each key of the summaries' indexes."""
+    """All the modules, and which scopes have each key of the summaries' indexes.
 
-    def __init__(self, summaries: Iterable[tuple[str, Summary]]) -> None:
+    Findings are wanted in the *judged* modules: all of them, or only the one at ``focus``.
+    """
+
+    def __init__(self, summaries: Iterable[tuple[str, Summary]], focus: str | None = None) -> None:
         self.modules = [SourceModule(self, path, summary) for path, summary in summaries]
+        self.focus = focus
+        self._in_focus = [module for module in self.modules if module.path == focus]
         self.unpacked: list[LexicalScope] = []
         self.unpacked_bytes = 0
         self._by_stem = {module.stem: module for module in self.modules}
@@ -205,8 +221,43 @@ class Project:
             self._roots[name].append(folder)
             folder, name = os.path.split(folder)
 
-    def is_packaged(self, module: SourceModule) -> bool:
-        return module.folder in self._by_stem
+    @cached_property
+    def libraries(self) -> frozenset[str]:
+        """The top-level packages that any module imports."""
+        return frozenset().union(*(module.libraries for module in self.modules))
+
+    def package_of(self, module: SourceModule) -> str | None:
+        """The folder of the outermost package that it is in."""
+        packages = self._packages_around(module)
+        return packages[-1].stem if packages else None
+
+    def _packages_around(self, module: SourceModule) -> list[SourceModule]:
+        folder, packages = module.folder, []
+        while (package := self._by_stem.get(folder)) and package.folder == folder:
+            packages.append(package)
+            folder, name = os.path.split(folder)
+            if not name:
+                break
+        return packages
+
+    @property
+    def judged_modules(self) -> list[SourceModule]:
+        return self.modules if self.focus is None else self._in_focus
+
+    def is_judged(self, module: SourceModule) -> bool:
+        return self.focus is None or module.path == self.focus
+
+    def judged_scopes_with(self, key: str) -> Iterator[LexicalScope]:
+        modules = self.modules_with(key) if self.focus is None else self.judged_modules
+        return (scope for module in modules for scope in module.scopes_with(key))
+
+    def judged_scopes_calling(self, words: Iterable[str]) -> Iterator[LexicalScope]:
+        return (s for word in sorted(words) for s in self.judged_scopes_with(CALLS.format(word)))
+
+    def judged_calls_of(self, words: Iterable[str]) -> Iterator[CallSite]:
+        for word in sorted(words):
+            for scope in self.judged_scopes_with(CALLS.format(word)):
+                yield from scope.calls_of(word)
 
     def shadows(self, library: str) -> bool:
         """Whether a top-level module of the project has the name of ``library``."""
@@ -236,7 +287,7 @@ class Project:
 
     def calls_near_indexed_updates(self) -> Iterator[CallSite]:
         """Every call in a scope that has JAX's ``x.at[index]``."""
-        return (call for scope in self.scopes_with(AT_UPDATES) for call in scope.calls())
+        return (call for scope in self.judged_scopes_with(AT_UPDATES) for call in scope.calls())
 
     def stores_of(self, name: str) -> Iterator[Store]:
         """Every assignment to an attribute or an environment variable called ``name``."""
@@ -244,7 +295,7 @@ class Project:
             yield from scope.stores_of(name)
 
     def stores_on_imports(self) -> Iterator[Store]:
-        for scope in self.scopes_with(LIBRARY_STORES):
+        for scope in self.judged_scopes_with(LIBRARY_STORES):
             yield from (store for store in scope.stores() if store.owner.is_imported)
 
     def ordered_listings(self) -> Iterator[tuple[CallSite, bool]]:
@@ -268,8 +319,12 @@ class Project:
                 _, call, line = use
                 yield CallSite(scope, call), line
 
+    def computed_hashes(self) -> Iterator[CallSite]:
+        """The calls of ``hash`` whose values go into arithmetic."""
+        return (CallSite(scope, use[1]) for scope, use in self._uses() if use[0] == "hash")
+
     def _uses(self) -> Iterator[tuple[LexicalScope, UseRecord]]:
-        return ((scope, use) for scope in self.scopes_with(USES) for use in scope.body.uses)
+        return ((scope, use) for scope in self.judged_scopes_with(USES) for use in scope.body.uses)
 
     def _find(self, folder: str, dotted: str) -> Imported | None:
         """What an import in ``folder`` reaches in the project."""
@@ -297,16 +352,7 @@ class Project:
         return None
 
     def _imports(self, module: SourceModule) -> list[SourceModule]:
-        """The project's modules that ``module`` imports itself."""
+        """The project's modules that run as ``module`` is imported: also its own package."""
         found = (self.find(module.folder, name) for name in module.summary.imports)
-        return list(dict.fromkeys(each.module for each in found if each))
-
-    def reached_from(self, modules: Iterable[SourceModule]) -> set[SourceModule]:
-        """The modules, and all that importing them imports."""
-        reached = set(modules)
-        waiting = list(reached)
-        while waiting:
-            fresh = set(self.imports(waiting.pop())) - reached
-            reached |= fresh
-            waiting += fresh
-        return reached
+        around = [package for package in self._packages_around(module)[:2] if package is not module]
+        return list(dict.fromkeys([*(each.module for each in found if each), *around]))

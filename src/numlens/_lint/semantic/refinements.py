@@ -11,6 +11,7 @@ from numlens._lint.semantic.values import (
     NO_GRADIENT,
     NOTHING,
     NUMBER,
+    PATH,
     TENSOR,
     TEXT,
     UNKNOWN,
@@ -19,7 +20,7 @@ from numlens._lint.semantic.values import (
     constant,
     join,
 )
-from numlens._lint.summary.terms import Annotation
+from numlens._lint.summary.terms import Annotation, Hint
 
 INDEX = AbstractValue("tensor", dtype="int", gradient=NO_GRADIENT)
 MASK = AbstractValue("tensor", dtype="bool", gradient=NO_GRADIENT)
@@ -33,6 +34,7 @@ _BY_ROLE = {
     Role.INDEX: _INDEX,
     Role.INDEX_VECTOR: _INDEX._replace(rank=1),
     Role.DISTINCT_INDEX: _INDEX._replace(unique=True),
+    Role.INDEX_ROWS: _INDEX._replace(unique_along=-1),
     Role.EDGE_INDEX: _INDEX._replace(rank=2),
 }
 _TYPES = {
@@ -67,7 +69,8 @@ def by_name(value: AbstractValue, name: str) -> AbstractValue:
     role, alone = guess
     suggestion = _BY_ROLE[role]
     if value.kind == "tensor" and value.dtype:
-        return value._replace(unique=True) if suggestion.unique and value.dtype == "int" else value
+        is_open = value.dtype == "int" and value.unique_along is None and value.coordinates is None
+        return value._replace(unique=True) if suggestion.unique and is_open else value
     if value.kind == "unknown":
         if alone:
             return suggestion._replace(options=value.options)
@@ -80,13 +83,14 @@ def by_name(value: AbstractValue, name: str) -> AbstractValue:
         gradient=NO_GRADIENT,
         rank=suggestion.rank if value.rank is None else value.rank,
         unique=value.unique or suggestion.unique,
+        unique_along=suggestion.unique_along,
     )
 
 
 def of_field(name: str, value: AbstractValue = UNKNOWN) -> AbstractValue:
     """An attribute or a key: the fields of a batch of graphs have the same names everywhere."""
     is_open = value.kind == "unknown" or (value.kind == "tensor" and value.dtype is None)
-    if is_open and conventions.is_graph_assignment(name):
+    if is_open and conventions.is_graph_index(name):
         return _BY_ROLE[Role.INDEX_VECTOR]
     return by_name(value, name)
 
@@ -96,14 +100,16 @@ def of_forward_argument(name: str) -> AbstractValue:
     return UNKNOWN if conventions.is_not_a_tensor(name) else ACTIVATION
 
 
-def by_hint(value: AbstractValue, hint: str) -> AbstractValue:
-    """``value``, with what a use of it gave away (``summary.hints``)."""
-    if hint == "index":
-        if value.kind not in ("unknown", "tensor"):
-            return value
-        return value._replace(kind="tensor", dtype="int", gradient=NO_GRADIENT, guessed=False)
-    if value.kind == "unknown" or (value.guessed and hint not in ("tensor", "number")):
-        return AbstractValue(hint, value.options)
+def by_hint(value: AbstractValue, hint: Hint) -> AbstractValue:
+    """``value``, with what a use of it gave away about its kind or its axes."""
+    match hint:
+        case ("index", _) if value.kind in ("unknown", "tensor"):
+            return value._replace(kind="tensor", dtype="int", gradient=NO_GRADIENT, guessed=False)
+        case ("axes", int(count)):
+            return value._replace(least_rank=max(value.least_rank, count))
+        case ("kind", str(kind)):
+            if value.kind == "unknown" or (value.guessed and kind not in ("tensor", "number")):
+                return AbstractValue(kind, value.options, least_rank=value.least_rank)
     return value
 
 
@@ -118,7 +124,7 @@ def by_annotation(annotation: Annotation) -> AbstractValue:
         first = inner[0] if inner else UNKNOWN
         return first._replace(dtype=_SHAPED[word]) if word in _SHAPED else first
     if library in FOREIGN_LIBRARIES:
-        return FOREIGN
+        return PATH if library == "pathlib" else FOREIGN
     if library in ("jax", "jaxtyping", "chex"):
         return AbstractValue("jax")
     if word.lower() in _CONTAINERS:

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from numlens._lint.semantic.arguments import Arguments
-from numlens._lint.semantic.operators import changed, combined
+from numlens._lint.semantic.operators import as_one_of_several, changed, combined
+from numlens._lint.semantic.refinements import INDEX, MASK
 from numlens._lint.semantic.values import (
+    ANY_AXIS,
     ARRAY,
     GRADIENT,
     INTEGER,
@@ -28,7 +30,8 @@ _DTYPES = {
     **dict.fromkeys(["bool", "uint8", "byte", "bool_"], "bool"),
 }
 _HIGHEST_RANK = 8  # Of nested lists. It only ends the count.
-_DISTINCT = ("arange", "randperm", "triu_indices", "tril_indices")
+_DISTINCT = ("arange", "randperm")
+_DEVICES = ({"cpu"}, {"cuda"}, {"mps"})
 _SHAPE = AbstractValue("tuple", element=INTEGER)
 _ATTRIBUTES = {"shape": _SHAPE, "ndim": INTEGER, "is_cuda": NUMBER, "requires_grad": NUMBER}
 
@@ -43,7 +46,7 @@ def result(word: str, arguments: Arguments) -> AbstractValue:
 
 def attribute(tensor: AbstractValue, name: str) -> AbstractValue:
     if name in ("T", "mT", "real", "imag"):
-        return tensor._replace(unit_axis=None)
+        return as_one_of_several(tensor)._replace(unit_axis=None)
     if name in ("data", "grad"):
         return tensor._replace(gradient=NO_GRADIENT)
     if name in ("dtype", "device"):
@@ -68,7 +71,17 @@ def device_of(value: AbstractValue) -> str | None:
     if value.kind == "number":
         return "cuda"
     names = {str(constant.value).partition(":")[0] for constant in value.constants}
-    return names.pop() if value.closed and names in ({"cpu"}, {"cuda"}) else None
+    return names.pop() if value.closed and names in _DEVICES else None
+
+
+def are_distinct_literals(data: AbstractValue) -> bool:
+    literals = [item.literal for item in data.items or ()]
+    return bool(literals) and ... not in literals and len(set(literals)) == len(literals)
+
+
+def name_of_call(arguments: Arguments) -> int:
+    """A number that the results of one call share."""
+    return id(arguments.first.term) if arguments.first else 0
 
 
 def _first(arguments: Arguments) -> AbstractValue:
@@ -110,11 +123,12 @@ def _generic(arguments: Arguments) -> AbstractValue:
     operands = [v for n, v in enumerate(operands) if v.kind != "unknown" or n < 2] or [UNKNOWN]
     if not any(operand.kind == "tensor" for operand in operands):
         return _with_options(AbstractValue("tensor"), arguments)
-    return _with_options(combined(operands)._replace(rank=None), arguments)
+    return _with_options(combined(operands)._replace(rank=None, least_rank=0), arguments)
 
 
 def _elementwise(word: str, arguments: Arguments) -> AbstractValue:
-    return _generic(arguments)._replace(rank=_first(arguments).rank)
+    first = _first(arguments)
+    return _generic(arguments)._replace(rank=first.rank, least_rank=first.least_rank)
 
 
 def _inexact(word: str, arguments: Arguments) -> AbstractValue:
@@ -155,8 +169,9 @@ def _new(word: str, arguments: Arguments) -> AbstractValue:
         made = made._replace(dtype="int", rank=len(shape.items or ()) or None)
     elif word in _DISTINCT:
         inexact = any(value.dtype == "float" for value in arguments.values())
-        rank = 2 if word.endswith("indices") else 1
-        made = made._replace(dtype="float" if inexact else "int", rank=rank, unique=True)
+        made = made._replace(dtype="float" if inexact else "int", rank=1, unique=True)
+    elif word in ("triu_indices", "tril_indices"):
+        made = made._replace(dtype="int", rank=2, coordinates=name_of_call(arguments))
     elif word in ("linspace", "logspace"):
         made = made._replace(rank=1)
     uniform = word.removesuffix("_like") in ("zeros", "ones", "full")
@@ -172,15 +187,14 @@ def _from_data(word: str, arguments: Arguments) -> AbstractValue:
     leaf, rank = data, 0
     while leaf.is_container and rank < _HIGHEST_RANK:
         leaf, rank = any_item(leaf), rank + 1
-    literals = [item.literal for item in data.items or ()]
-    distinct = bool(literals) and ... not in literals and len(set(literals)) == len(literals)
     made = AbstractValue(
         "tensor",
         dtype=_DTYPES.get(word.removesuffix("Tensor").lower()) or leaf.dtype,
         device="cpu" if word == "from_numpy" else "default",
         gradient=NO_GRADIENT,
         rank=rank if leaf.kind == "number" and (rank or not word.endswith("Tensor")) else None,
-        unique=distinct or data.unique,
+        unique=data.unique or are_distinct_literals(data),
+        coordinates=data.coordinates,
     )
     if word == "new_tensor":
         made = made._replace(dtype=_first(arguments).dtype, device=_first(arguments).device)
@@ -213,36 +227,67 @@ def _same(word: str, arguments: Arguments) -> AbstractValue:
     return _first(arguments)
 
 
+def _unshaped(tensor: AbstractValue) -> AbstractValue:
+    """The same elements, with nothing known of the axes."""
+    return tensor._replace(rank=None, least_rank=0, unit_axis=None, unique_along=None)
+
+
 def _reshaped(word: str, arguments: Arguments) -> AbstractValue:
     tensor = _first(arguments)
     if word == "unsqueeze":
         axis = arguments.at(1, "dim").literal
-        rank = None if tensor.rank is None else tensor.rank + 1
-        return tensor._replace(rank=rank, unit_axis=axis if isinstance(axis, int) else -1)
-    if word in ("view", "reshape", "expand", "repeat", "permute"):
-        shape = arguments.at(1).items or arguments.values()[1:]
-        extents = [extent.literal for extent in shape]
-        unit_axis = None
-        if word in ("view", "reshape") and len(extents) > 1 and 1 in extents[1:]:
-            unit_axis = -1 if extents[-1] == 1 else extents.index(1, 1)
-        elif word in ("expand", "repeat") and tensor.unit_axis is not None:
-            kept = extents[tensor.unit_axis : tensor.unit_axis + 1 or None] in ([1], [-1])
-            unit_axis = tensor.unit_axis if kept else None
-        unique = tensor.unique and (word != "repeat" or len(extents) > 1)
-        return tensor._replace(rank=_rank_of(arguments, 1), unit_axis=unit_axis, unique=unique)
+        return tensor._replace(
+            rank=None if tensor.rank is None else tensor.rank + 1,
+            least_rank=max(tensor.least_rank, 1) + 1,
+            unit_axis=axis if isinstance(axis, int) else -1,
+        )
     if word in ("flatten", "ravel"):
         whole = len(arguments.positional) == 1 and not arguments.keywords
-        return tensor._replace(rank=1 if whole else None, unit_axis=None)
-    return tensor._replace(rank=tensor.rank if word in ("t", "transpose") else None, unit_axis=None)
+        return _unshaped(tensor)._replace(rank=1 if whole else None)
+    if word in ("t", "transpose"):
+        axes = [axis.literal for axis in arguments.values()[1:]]
+        least_rank = max([2, tensor.least_rank, *(n + 1 for n in axes if type(n) is int)])
+        swapped = _unshaped(as_one_of_several(tensor))
+        return swapped._replace(rank=tensor.rank, least_rank=least_rank)
+    if word not in ("view", "reshape", "permute"):
+        return _unshaped(tensor)
+    extents, unit_axis, along = _extents(arguments), None, None
+    if word != "permute" and 1 in extents[1:]:
+        unit_axis = -1 if extents[-1] == 1 else extents.index(1, 1)
+        along = tensor.unique_along if extents[0] != -1 else None
+    rank = _rank_of(arguments, 1)
+    return _unshaped(tensor)._replace(rank=rank, unit_axis=unit_axis, unique_along=along)
+
+
+def _extents(arguments: Arguments) -> list[object]:
+    return [extent.literal for extent in arguments.at(1).items or arguments.values()[1:]]
+
+
+def _broadcast(word: str, arguments: Arguments) -> AbstractValue:
+    """Copies repeat one another, though each may be distinct in itself."""
+    tensor = _first(arguments)
+    extents, axis = [] if word == "expand_as" else _extents(arguments), tensor.unit_axis
+    is_kept = axis is not None and extents[axis : axis + 1 or None] in ([1], [-1])
+    along = ANY_AXIS if tensor.unique else tensor.unique_along
+    return tensor._replace(
+        rank=_rank_of(arguments, 1) if extents else None,
+        unit_axis=axis if is_kept else None,
+        unique=False,
+        unique_along=None if word == "repeat" and len(extents) == 1 else along,
+    )
 
 
 def _selected(word: str, arguments: Arguments) -> AbstractValue:
     tensor = _first(arguments)
-    rank = tensor.rank if word in ("index_select", "gather", "cumsum") else None
+    keeps_axes = word in ("index_select", "gather", "cumsum", "clamp", "clip", "pad")
+    rank, least_rank = (tensor.rank, tensor.least_rank) if keeps_axes else (None, 0)
+    least_rank = 2 if word == "cdist" else least_rank
     dtype = "int" if tensor.dtype == "bool" and word in ("sum", "cumsum") else tensor.dtype
     if word in ("sum", "mean", "prod") and len(arguments.positional) + len(arguments.keywords) == 1:
         rank = 0
-    tensor = tensor._replace(rank=rank, dtype=dtype, unique=False, uniform=False, unit_axis=None)
+    tensor = _unshaped(tensor.repeating())._replace(
+        rank=rank, least_rank=least_rank, dtype=dtype, uniform=False, coordinates=None
+    )
     return _with_options(tensor, arguments)
 
 
@@ -254,17 +299,14 @@ def _written(word: str, arguments: Arguments) -> AbstractValue:
 
 def _filled(word: str, arguments: Arguments) -> AbstractValue:
     tensor = _first(arguments)
-    return tensor._replace(unique=False, uniform=word in ("fill", "zero"))
+    return tensor.repeating()._replace(uniform=word in ("fill", "zero"))
 
 
 def _positions(word: str, arguments: Arguments) -> AbstractValue:
-    indices = AbstractValue(
-        "tensor", dtype="int", device=_first(arguments).device, gradient=NO_GRADIENT
-    )
-    if word == "where" and len(arguments.positional) > 1:
-        return _generic(arguments.without_first())
+    source = _first(arguments)
+    indices = INDEX._replace(device=source.device)
+    axis = arguments.get(2 if word == "topk" else 1, "dim") or arguments.get(None, "axis")
     if word in ("argmax", "argmin"):
-        axis = arguments.get(1, "dim") or arguments.get(None, "axis")
         if axis is None:
             return indices._replace(rank=0)
         kept = arguments.at(2, "keepdim").literal is True
@@ -272,48 +314,73 @@ def _positions(word: str, arguments: Arguments) -> AbstractValue:
             unit_axis=axis.literal if kept and type(axis.literal) is int else None
         )
     if word == "multinomial":
-        once = arguments.at(1, "num_samples").literal == 1
         replaced = arguments.get(2, "replacement")
-        return indices._replace(unique=once or replaced is None or replaced.literal is False)
-    indices = indices._replace(unique=word in ("argsort", "nonzero", "argwhere", "where"))
+        is_once = arguments.at(1, "num_samples").literal == 1
+        if not is_once and replaced is not None and replaced.literal is not False:
+            return indices
+        axis = None
+    elif word in ("bucketize", "searchsorted"):
+        return indices
+    along = -1 if axis is None else axis.literal if type(axis.literal) is int else ANY_AXIS
+    # People name the axis where there are several, and some name the only one as 0.
+    if source.rank == 1 or (not source.has_several_axes and (axis is None or along == 0)):
+        return indices._replace(unique=True)
+    return indices._replace(unique_along=along, least_rank=2)
+
+
+def _coordinates(word: str, arguments: Arguments) -> AbstractValue:
+    """They count as those of a vector, until the code shows that there are several columns."""
+    if word == "where" and len(arguments.positional) > 1:
+        return _generic(arguments.without_first())
+    source = _first(arguments)
+    found = INDEX._replace(
+        device=source.device,
+        unique=not source.has_several_axes,
+        coordinates=name_of_call(arguments),
+    )
     if word == "where" or arguments.at(None, "as_tuple").literal is True:
-        return AbstractValue("tuple", element=indices._replace(rank=1))
-    return indices
+        return AbstractValue("tuple", element=found._replace(rank=1))
+    return found._replace(rank=2)
 
 
 def _with_indices(word: str, arguments: Arguments) -> AbstractValue:
-    tensor = _first(arguments)._replace(rank=None, uniform=False, unit_axis=None)
+    tensor = _unshaped(_first(arguments))._replace(uniform=False)
     if word in ("max", "min", "median", "nanmedian"):
         second = arguments.get(1, "dim") or arguments.get(None, "axis")
         if second is None:
             return tensor._replace(rank=0)
         if second.kind != "number" and "dim" not in arguments.keywords:
             return _generic(arguments)
-    indices = _positions("argsort" if word in ("sort", "topk") else "argmax", arguments)
+    indices = _positions(word if word in ("sort", "topk") else "argmax", arguments)
     return AbstractValue("tuple", items=(tensor, indices._replace(rank=None)))
 
 
 def _unique(word: str, arguments: Arguments) -> AbstractValue:
-    tensor = _first(arguments)._replace(unique=True, rank=1, unit_axis=None)
+    tensor = _unshaped(_first(arguments))._replace(unique=True, rank=1, coordinates=None)
+    if "dim" in arguments.keywords:  # Then whole rows or columns are distinct.
+        tensor = tensor._replace(unique=False, rank=None, coordinates=name_of_call(arguments))
     extras = sum(name.startswith("return_") for name in arguments.keywords)
-    inverse = _typed(tensor._replace(unique=False), "int")
+    inverse = _typed(tensor._replace(unique=False, coordinates=None), "int")
     return AbstractValue("tuple", items=(tensor, *[inverse] * extras)) if extras else tensor
 
 
 def _pieces(word: str, arguments: Arguments) -> AbstractValue:
-    return AbstractValue("tuple", element=_first(arguments)._replace(rank=None, unit_axis=None))
+    piece = _unshaped(_first(arguments))
+    if word == "meshgrid" and piece.unique:
+        piece = piece._replace(coordinates=name_of_call(arguments))
+    return AbstractValue("tuple", element=as_one_of_several(piece))
 
 
 def _mask(word: str, arguments: Arguments) -> AbstractValue:
-    return AbstractValue(
-        "tensor", dtype="bool", device=_first(arguments).device, gradient=NO_GRADIENT
-    )
+    tensor = _first(arguments)
+    least_rank = 0 if word in ("any", "all") else tensor.rank or tensor.least_rank
+    return MASK._replace(device=tensor.device, least_rank=least_rank)
 
 
 def _counts(word: str, arguments: Arguments) -> AbstractValue:
     if word == "bincount" and arguments.get(1, "weights"):
         return _generic(arguments)._replace(dtype="float")
-    return _mask(word, arguments)._replace(dtype="int")
+    return INDEX._replace(device=_first(arguments).device)
 
 
 def _layout(word: str, arguments: Arguments) -> AbstractValue:
@@ -342,8 +409,9 @@ _WORDS: dict[ResultRule, str] = {
     _converted: """to type type_as cpu cuda detach requires_grad float double half int long bool
         byte""",
     _same: "clone contiguous pin_memory flip roll coalesce",
-    _reshaped: """view reshape expand expand_as view_as reshape_as repeat permute unsqueeze squeeze
-        flatten ravel unflatten t transpose narrow""",
+    _reshaped: """view reshape view_as reshape_as permute unsqueeze squeeze flatten ravel unflatten
+        t transpose narrow""",
+    _broadcast: "expand expand_as repeat",
     _selected: """index_select gather take take_along_dim masked_select repeat_interleave sum cumsum
         prod cumprod pad clamp clip amax amin triu tril diag diagonal tile""",
     _written: """scatter scatter_add scatter_reduce index_add index_copy index_put index_reduce copy
@@ -353,19 +421,21 @@ _WORDS: dict[ResultRule, str] = {
     _inexact: """exp log log1p log2 sqrt rsqrt sin cos tanh sigmoid softmax log_softmax gelu silu
         softplus normalize layer_norm batch_norm group_norm linear""",
     _spatial: "interpolate grid_sample conv1d conv2d conv3d conv_transpose2d pixel_shuffle",
-    _positions: "argmax argmin argsort nonzero argwhere where multinomial bucketize searchsorted",
+    _positions: "argmax argmin argsort multinomial bucketize searchsorted",
+    _coordinates: "nonzero argwhere where",
     _with_indices: "max min sort topk kthvalue median nanmedian mode cummax cummin",
     _unique: "unique unique_consecutive",
     _pieces: "split chunk unbind tensor_split meshgrid broadcast_tensors",
     _mask: """eq ne lt le gt ge any all isnan isinf isfinite isin isclose logical_and logical_or
         logical_not logical_xor""",
     _counts: "bincount count_nonzero one_hot",
-    _layout: "to_sparse to_sparse_csr sparse_coo_tensor quantize_per_tensor quantize_per_channel",
+    _layout: """to_sparse to_sparse_coo to_sparse_csr sparse_coo_tensor sparse_csr_tensor
+        quantize_per_tensor quantize_per_channel""",
     _size: "size",
     _device: "device",
     _always(INTEGER): "dim numel ndimension nelement data_ptr stride",
     _always(NUMBER): "item allclose equal",
-    _always(AbstractValue("list")): "tolist",
+    _always(AbstractValue("list", element=NUMBER)): "tolist",
     _always(ARRAY): "numpy",
     _always(UNKNOWN): "load compile save backward finfo iinfo",
     _always(AbstractValue("object", (Built("torch.Generator", None),))): "manual_seed",

@@ -11,6 +11,8 @@ T = TypeVar("T")
 # Whether a gradient flows through a tensor, from surely not to surely.
 NO_GRADIENT, UNLIKELY, UNSURE, LIKELY, GRADIENT = range(5)
 
+ANY_AXIS = 99  # In place of an axis that is not known.
+
 # These keep a value small, however many are joined. What lies beyond them is unknown.
 _MOST_OPTIONS = 12
 _MOST_KEYS = 48
@@ -77,17 +79,23 @@ class AbstractValue(NamedTuple):
     dtype: str | None = None
     """float, int or bool."""
     device: str | None = None
-    """cpu, cuda, or default where none was asked for."""
+    """cpu, cuda, mps, or default where none was asked for."""
     gradient: int = UNSURE
     rank: int | None = None
+    least_rank: int = 0
+    """How many axes it is seen to have, where its rank is not known."""
     unique: bool = False
-    """No element repeats, or none along the axis that it indexes."""
+    """No element repeats."""
+    unique_along: int | None = None
+    """An axis along which no element repeats, though one row may repeat another's."""
+    coordinates: int | None = None
+    """It holds some coordinates of distinct positions, as from ``nonzero``, which this names."""
     uniform: bool = False
     """All elements are one number."""
     unit_axis: int | None = None
     """An axis of extent 1."""
     layout: str | None = None
-    """sparse, quantized or double."""
+    """Of a tensor: sparse, quantized or double. Of a list: keys, if it is a view of a dict's."""
     items: "tuple[AbstractValue, ...] | None" = None
     """Of a container: each item, or for a dict each value."""
     keys: "tuple[AbstractValue, ...] | None" = None
@@ -109,6 +117,22 @@ class AbstractValue(NamedTuple):
         return ...
 
     @property
+    def has_several_axes(self) -> bool:
+        return (self.least_rank if self.rank is None else self.rank) > 1
+
+    @property
+    def has_text(self) -> bool:
+        """Whether it is a string, a path, or a tuple with one of those in it."""
+        if self.kind == "foreign":
+            return self.element is TEXT
+        parts = self.items or ([self.element] if self.element else [])
+        return self.kind == "str" or (self.kind == "tuple" and any(p.has_text for p in parts))
+
+    def repeating(self) -> "AbstractValue":
+        """The same, with no promise that its elements are distinct."""
+        return self._replace(unique=False, unique_along=None)
+
+    @property
     def is_several_integers(self) -> bool:
         """Of an unknown value: whether its name says so."""
         return self.kind == "unknown" and self.element is not None
@@ -126,6 +150,7 @@ TEXT = AbstractValue("str")
 ARRAY = AbstractValue("array")
 FOREIGN = AbstractValue("foreign")
 TENSOR = AbstractValue("tensor")
+PATH = AbstractValue("foreign", element=TEXT)  # A ``pathlib.Path``, which hashes as its text does.
 
 _CONSTANT_KINDS: dict[type, tuple[str, str | None]] = {
     str: ("str", None),
@@ -205,6 +230,8 @@ def _loosened(value: AbstractValue) -> AbstractValue:
         device=None,
         gradient=max(value.gradient, UNSURE),
         unique=False,
+        unique_along=None,
+        coordinates=None,
         uniform=False,
         unit_axis=None,
         layout=None,
@@ -230,7 +257,10 @@ def _common(a: AbstractValue, b: AbstractValue, depth: int) -> AbstractValue:
         device=_agreed(a.device, b.device),
         gradient=max(a.gradient, b.gradient),
         rank=_agreed(a.rank, b.rank),
+        least_rank=min(a.rank or a.least_rank, b.rank or b.least_rank),
         unique=a.unique and b.unique,
+        unique_along=_agreed(a.unique_along, b.unique_along),
+        coordinates=_agreed(a.coordinates, b.coordinates),
         uniform=a.uniform and b.uniform,
         unit_axis=_agreed(a.unit_axis, b.unit_axis),
         layout=_agreed(a.layout, b.layout),

@@ -104,6 +104,10 @@ class Occurrence:
         return self._has(terms.IN_LOOP)
 
     @property
+    def in_main_guard(self) -> bool:
+        return self._has(terms.IN_MAIN)
+
+    @property
     def in_math_attention(self) -> bool:
         """Whether a context manager leaves attention only its unfused backend."""
         return self._has(terms.MATH_ATTENTION)
@@ -121,6 +125,9 @@ class Occurrence:
     def is_called_at_once(self) -> bool:
         """Whether its result is itself called, as in ``nn.Upsample(2)(x)``."""
         return self._has(terms.CALLED_AT_ONCE)
+
+    def encloses(self, other: "Occurrence") -> bool:
+        return self.start <= other.start and other.end <= self.end
 
     def _has(self, flag: int) -> bool:
         _, flags = self.context

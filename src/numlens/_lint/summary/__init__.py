@@ -45,7 +45,7 @@ def _close(scope: ScopeBuilder) -> ScopeHeader:
 
 
 def _follow_watched(file: FileBuilder, text: str) -> None:
-    """Record what becomes of each listing, set and empty tensor."""
+    """Record what becomes of each listing, set, hash and empty tensor."""
     flow_of = cache(Flow)
     bindings = cache(lambda: Bindings(flow_of(file.tree)))
     lines = cache(lambda: text.split("\n"))
@@ -63,5 +63,8 @@ def _follow_watched(file: FileBuilder, text: str) -> None:
             if sort == "listing":
                 if order.listing_matters(node, flow):
                     uses.append(("listing", call, may_wrap_in_sorted(node, bindings(), lines())))
+            elif sort == "hash":
+                if order.is_computed_with(node, flow):
+                    uses.append(("hash", call))
             elif (line := memory.first_read(node, flow, lambda: flow_of(file.tree))) is not None:
                 uses.append(("memory", call, line))

@@ -13,6 +13,7 @@ from numlens._lint.summary.terms import (
     ENVIRON,
     IN_LOOP,
     LIBRARY_STORES,
+    LOOKUPS,
     MENTIONS,
     NO_GRAD,
     SLICE,
@@ -32,6 +33,9 @@ _OPERATORS = {ast.Div: "divide", ast.BitAnd: "bits", ast.BitOr: "bits", ast.BitX
     ast.MatMult: "matmul",
     ast.Add: "add",
     ast.Sub: "add",
+    ast.FloorDiv: "quotient",
+    ast.Mod: "quotient",
+    ast.RShift: "quotient",
 }
 _DISPLAYS = {ast.List: "list", ast.Tuple: "tuple", ast.Set: "set"}
 _COMPREHENSIONS = {ast.ListComp: "list", ast.GeneratorExp: "list", ast.SetComp: "set"}
@@ -50,6 +54,8 @@ _EVERYDAY = frozenset(
 # Calls whose results ``order`` and ``memory`` follow through the scope.
 _WATCHED = {
     **dict.fromkeys(["listdir", "scandir", "glob", "iglob", "rglob", "iterdir", "walk"], "listing"),
+    **dict.fromkeys(["imap_unordered", "as_completed"], "listing"),
+    "hash": "hash",
     **dict.fromkeys(["empty", "empty_like", "empty_strided", "empty_permuted"], "memory"),
     **dict.fromkeys(["new_empty", "Tensor", "FloatTensor"], "memory"),
 }
@@ -93,9 +99,13 @@ class ExpressionReader(ScopeBuilder):
             self.store(target.value, ("each", "list", value))
         elif isinstance(target, ast.Tuple | ast.List):
             starred = False
+            hints.note_unpacking(value, len(target.elts))
             for position, item in enumerate(target.elts):
                 starred = starred or isinstance(item, ast.Starred)
-                self.store(item, ("element", value) if starred else ("unpack", value, position))
+                part: Term = ("unpack", value, position)
+                if len(target.elts) == 1:
+                    part = ("item", value, ("const", 0))
+                self.store(item, ("element", value) if starred else part)
 
     def record_store(
         self, owner: Term, name: str, value: Term, at: ast.expr, source: ast.expr
@@ -170,6 +180,8 @@ class ExpressionReader(ScopeBuilder):
                 word = callee[1].split(".")[3]  # And not the overload's name.
             if not callee[1].startswith("builtins."):
                 self.body.calls.setdefault(word, []).append(call)
+            elif word == "getattr" and arguments and arguments[0][0] == "name":
+                self.keys[LOOKUPS] = None
         elif word not in _EVERYDAY or (callee[0] == "attr" and _is_at(callee[1])):
             self.body.calls.setdefault(word, []).append(call)
         if word in _WATCHED:
@@ -207,6 +219,7 @@ class ExpressionReader(ScopeBuilder):
     def _subscript(self, node: ast.Subscript) -> Term:
         base, index = self._callee(node.value), self.term(node.slice)
         item: Term = ("item", base, index)
+        hints.note_subscript(base, index)
         if index[0] != "const":
             self._record_subscript(base, index, None, node)
             if _is_at(item):
@@ -273,6 +286,7 @@ class ExpressionReader(ScopeBuilder):
         context, self.context = self.context, (self.context[0], self.context[1] | NO_GRAD)
         terms = [self.term(node.left), *[self.term(item) for item in node.comparators]]
         self.context = context
+        hints.note_comparison(terms[0], terms[1])
         if isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
             return TRUTH
         return ("compare", terms)

@@ -2,7 +2,7 @@
 
 from numlens._lint import conventions
 from numlens._lint.summary.builders import FileBuilder
-from numlens._lint.summary.terms import UNKNOWN, Term, complete, last_word, origin
+from numlens._lint.summary.terms import UNKNOWN, Hint, Term, complete, last_word, origin
 
 # Methods that PyTorch's tensors have, and NumPy's arrays, pandas and the builtins do not.
 TENSOR_METHODS = frozenset(
@@ -34,11 +34,16 @@ _INDEX_SECOND = _INDEX_AFTER_DIM | {
     *("global_add_pool", "global_mean_pool", "global_max_pool"),
 }
 _RESHAPES = frozenset(["unsqueeze", "expand", "expand_as", "view", "reshape", "long", "to"])
+_KEEP_AXES = frozenset(
+    "softmax log_softmax sigmoid exp log float long to clone detach contiguous".split()  # noqa: SIM905
+)
+_TAKE_AN_AXIS = frozenset(["sum", "mean", "size", "permute", "transpose", "flatten"])
 _SET_METHODS = frozenset(["union", "intersection", "difference", "symmetric_difference"])
 # How far a look back goes. Hand-written code stays within these; generated code may not.
 _LONGEST_CHAIN = 20
 _MOST_RESHAPES = 8
 _DEEPEST_OPERAND = 3
+_MOST_HINTS = 12
 _PLAIN_TYPES = frozenset(
     ["int", "str", "bool", "slice", "dict", "list", "tuple", "Dict", "List", "Tuple"]
     + ["Sequence", "Mapping", "defaultdict", "OrderedDict"]
@@ -53,6 +58,8 @@ def note_call(callee: Term, word: str, arguments: list[Term], keywords: dict[str
             _mark(callee[1], _HINTS[word])
         if word in _INDEX_AFTER_DIM and _is_tensor_call(word, arguments, keywords):
             _mark_index(arguments, 1, keywords)
+        elif word in _TAKE_AN_AXIS and (arguments or keywords):
+            _mark_axes(callee[1], _highest([*arguments, keywords.get("dim", UNKNOWN)]) + 1)
     elif callee[0] == "name":
         library = callee[1].partition(".")[0]
         if callee[1] == f"torch.{word}" and word in _INDEX_AFTER_DIM:
@@ -78,7 +85,7 @@ def _mark_index(arguments: list[Term], position: int, keywords: dict[str, Term])
         if term is None:
             return
         if term[0] == "var":
-            complete(term, "index")
+            _add(term, ("index", ""))
             term = term[3]
         elif term[0] == "call" and term[1][0] == "attr" and term[1][2] in _RESHAPES:
             term = term[1][1]
@@ -87,8 +94,65 @@ def _mark_index(arguments: list[Term], position: int, keywords: dict[str, Term])
 
 
 def _mark(term: Term, hint: str) -> None:
-    if term[0] == "var" and term[4] is None:
-        complete(term, hint)
+    if term[0] == "var" and not any(sort in ("kind", "index") for sort, _ in term[4]):
+        _add(term, ("kind", hint))
+
+
+def _add(term: Term, hint: Hint) -> None:
+    if term[0] == "var" and hint not in term[4] and len(term[4]) < _MOST_HINTS:
+        complete(term, (*term[4], hint))
+
+
+def note_subscript(base: Term, index: Term) -> None:
+    """Mark what a subscript shows: a second column, or a third axis."""
+    parts: list[Term] = index[2] if index[0] == "seq" else [index]
+    if base[0] == "attr" and base[2] == "shape":
+        _mark_axes(base[1], _highest(parts) + 1)
+    elif base[0] == "var" and parts:
+        if len(parts) > 2:
+            _mark_axes(base, sum(part not in (("const", None), ("const", ...)) for part in parts))
+        elif _highest(parts[-1:]) > 0:
+            _add(base, ("columns", ""))
+
+
+def note_unpacking(source: Term, count: int) -> None:
+    """Mark the tensor in ``batch, channels, height, width = x.shape``."""
+    if source[0] == "call" and not source[2]:
+        source = source[1]
+    if source[0] == "attr" and source[2] in ("shape", "size"):
+        _mark_axes(source[1], count)
+
+
+def note_comparison(left: Term, right: Term) -> None:
+    """Mark the strings with which a variable is compared, as the values that it is meant for."""
+    for choice in right[2] if right[0] == "seq" else [right]:
+        if choice[0] == "const" and type(choice[1]) is str:
+            _add(left, ("choice", choice[1]))
+
+
+def _highest(terms: list[Term]) -> int:
+    """The largest whole number among literals and tuples of them, or else 0."""
+    highest = 0
+    for term in terms:
+        if term[0] == "const":
+            highest = term[1] if type(term[1]) is int and term[1] > highest else highest
+        elif term[0] == "seq":
+            highest = max(highest, _highest(term[2]))
+    return highest
+
+
+def _mark_axes(term: Term, count: int) -> None:
+    """Only three or more axes decide anything."""
+    for _ in range(_MOST_RESHAPES if count > 2 else 0):
+        if term[0] == "var":
+            _add(term, ("axes", count))
+            term = term[3]
+        elif term[0] != "call" or last_word(term[1]) not in _KEEP_AXES:
+            return
+        elif term[1][0] == "attr":
+            term = term[1][1]
+        else:
+            term = term[2][0] if term[2] else UNKNOWN
 
 
 def may_be_set(term: Term, file: FileBuilder, depth: int = 0) -> bool:

@@ -189,7 +189,7 @@ class StatementReader(ExpressionReader):
         test, flags = self.term(node.test), 0
         if test[0] == "compare" and ("const", "__main__") in test[1]:
             self.file.is_script, flags = True, IN_MAIN
-        narrow = (lambda: self._narrow(node.test)) if test[0] == "call" else None
+        narrow = (lambda: self._narrow(node.test)) if test[0] in ("call", "compare") else None
         self.merge(self._branch(node.body, flags, narrow) + self._branch(node.orelse))
 
     def _narrow(self, test: ast.expr) -> None:
@@ -198,6 +198,9 @@ class StatementReader(ExpressionReader):
                 if self.names.get(name, UNKNOWN)[0] == "var":
                     narrowed: Term = ("typed", annotation(kind, self), self.names[name])
                     self.assign(name, test.lineno, narrowed)
+            case ast.Compare(ast.Name(id=name), [ast.Eq()], [ast.Constant(value=str(choice))]):
+                if self.names.get(name, UNKNOWN)[0] == "var":
+                    self.assign(name, test.lineno, ("const", choice))
 
     def _loop(self, node: ast.For | ast.While) -> None:
         source = self.term(node.test) if isinstance(node, ast.While) else self.iterated(node.iter)

@@ -16,6 +16,9 @@ Context = tuple[int, int]
 Annotation = tuple[str, list["Annotation"]]
 """A dotted name and its arguments."""
 
+Hint = tuple[Literal["kind", "index", "axes", "columns", "choice"], str | int]
+"""What a use of a variable gives away: see ``hints``."""
+
 # Each kind of term. Its comment names the items after the tag.
 ConstTerm = tuple[Literal["const"], object]
 KindTerm = tuple[Literal["kind"], str]  # All that is known of the value, such as "str".
@@ -25,7 +28,7 @@ GlobalTerm = tuple[Literal["global"], str]  # A name that only a star import can
 DefTerm = tuple[Literal["def"], int, str]  # The scope and the name of a function or class.
 FreeTerm = tuple[Literal["free"], int, str]  # An outer scope, and the name of its variable.
 ParamTerm = tuple[Literal["param"], str]
-VarTerm = tuple[Literal["var"], str, int, "Term", str | None]  # Name, line, value, hint.
+VarTerm = tuple[Literal["var"], str, int, "Term", tuple[Hint, ...]]  # Name, line, value, hints.
 TypedTerm = tuple[Literal["typed"], Annotation, "Term"]
 EitherTerm = tuple[Literal["either"], list["Term"]]
 LoopTerm = tuple[Literal["loop"], "Term", "Term"]  # A variable on entry, and after a pass.
@@ -37,7 +40,7 @@ EachTerm = tuple[Literal["each"], str, "Term"]  # The same, with one term for an
 DictTerm = tuple[Literal["dict"], list["Term"], list["Term"]]  # Keys, values.
 ElementTerm = tuple[Literal["element"], "Term"]  # What a loop over the term gives.
 StarTerm = tuple[Literal["star"], "Term"]
-UnpackTerm = tuple[Literal["unpack"], "Term", int]  # Source, position.
+UnpackTerm = tuple[Literal["unpack"], "Term", int]  # Source, and position among two or more.
 MathTerm = tuple[Literal["math"], str, list["Term"]]  # The operator's family, operands.
 CompareTerm = tuple[Literal["compare"], list["Term"]]
 NotTerm = tuple[Literal["not"], "Term"]
@@ -76,6 +79,7 @@ SUBSCRIPTS = "[]"
 AT_UPDATES = "at[]"
 LIBRARY_STORES = "import.="
 USES = "uses"
+LOOKUPS = "getattr"  # Of a name in an import.
 
 StoreRecord = tuple[Term, Term, Span, Span, Context]
 """``owner.name = value``: the owner, the value, the target's span and the value's."""
@@ -83,6 +87,7 @@ SubscriptRecord = tuple[Term, Term, Term | None, Span, Context]
 """The base, the index and, in an assignment, what is written."""
 UseRecord = (
     tuple[Literal["listing"], CallTerm, bool]  # Its order matters; whether it can be sorted.
+    | tuple[Literal["hash"], CallTerm]  # Its value goes into arithmetic.
     | tuple[Literal["set"], Term, Span]  # Where an order that matters is taken from it.
     | tuple[Literal["memory"], CallTerm, int]  # The line that reads it unwritten, or 0.
 )
@@ -122,7 +127,7 @@ class Summary(NamedTuple):
 
 def variable(name: str, line: int, value: Term) -> VarTerm:
     """An assignment, with no hint yet. It is really a list, so that ``complete`` can change it."""
-    return cast(VarTerm, ["var", name, line, value, None])
+    return cast(VarTerm, ["var", name, line, value, ()])
 
 
 def loop_variable(on_entry: Term) -> LoopTerm:
@@ -130,8 +135,8 @@ def loop_variable(on_entry: Term) -> LoopTerm:
     return cast(LoopTerm, ["loop", on_entry, on_entry])
 
 
-def complete(term: VarTerm | LoopTerm, last: Term | str) -> None:
-    """Set what only later code shows: a variable's hint, or its value after a pass of a loop."""
+def complete(term: VarTerm | LoopTerm, last: Term | tuple[Hint, ...]) -> None:
+    """Set what only later code shows: a variable's hints, or its value after a pass of a loop."""
     cast("list[object]", term)[-1] = last
 
 

@@ -7,12 +7,12 @@
   const [words, shown, fold] = ["words", "shown", "fold"].map((id) => document.getElementById(id));
   const cards = [...document.querySelectorAll(".verdict button")];
   const menus = [...filters.querySelectorAll("select")];
-  const files = [...document.querySelectorAll(".file")].map((node) => ({
+  const sections = [...document.querySelectorAll(".section")].map((node) => ({
     node,
     count: node.querySelector(".count"),
     diagnostics: [...node.querySelectorAll("article")].map((article) => ({ article, text: null })),
   }));
-  const total = files.reduce((sum, file) => sum + file.diagnostics.length, 0);
+  const total = sections.reduce((sum, section) => sum + section.diagnostics.length, 0);
   let group = "";
 
   function matches(diagnostic, terms) {
@@ -28,15 +28,15 @@
   function update() {
     const terms = words.value.toLowerCase().split(/\s+/).filter(Boolean);
     let visible = 0;
-    for (const file of files) {
+    for (const section of sections) {
       let count = 0;
-      for (const diagnostic of file.diagnostics) {
+      for (const diagnostic of section.diagnostics) {
         const hidden = !matches(diagnostic, terms);
         if (diagnostic.article.hidden !== hidden) diagnostic.article.hidden = hidden;
         count += !hidden;
       }
-      file.node.hidden = count === 0;
-      file.count.textContent = count;
+      section.node.hidden = count === 0;
+      section.count.textContent = count;
       visible += count;
     }
     const [some, all] = [visible, total].map((number) => number.toLocaleString("en"));
@@ -45,7 +45,7 @@
   }
 
   function unfold(open) {
-    for (const file of files) file.node.open = open;
+    for (const section of sections) section.node.open = open;
     fold.value = open ? "" : "open";
     fold.textContent = open ? "Fold all" : "Unfold all";
   }

@@ -1,0 +1,54 @@
+"""ND206: one seed on every rank of a distributed run."""
+
+from collections.abc import Iterator
+
+from numlens._lint import conventions
+from numlens._lint.rules.check import Checker, Violation
+from numlens._lint.rules.generators import TORCH, Randomness
+from numlens._lint.semantic.dataflow import words_behind
+from numlens._lint.semantic.views import CallSite
+
+_JOINERS = ("init_process_group", "DistributedDataParallel")
+# Draws that are meant to differ from sample to sample.
+_NOISE = (
+    *("Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "dropout"),
+    *("rand", "randn", "randint", "rand_like", "randn_like", "bernoulli", "multinomial"),
+    *("RandomCrop", "RandomResizedCrop", "RandomHorizontalFlip"),
+)
+
+
+def check(checker: Checker, randomness: Randomness) -> Iterator[Violation]:
+    project, programs = checker.project, checker.programs
+    alike = programs.running_any(project.calls_of(_JOINERS)) & ~programs.libraries
+    seeds = [seed.call for seed in randomness.seeds if seed.generator == TORCH]
+    seeds = [call for call in seeds if not call.scope.is_test and programs.running(call) & alike]
+    alike &= ~programs.running_any(call for call in seeds if _depends_on_the_rank(checker, call))
+    for call in seeds:
+        own = programs.running(call) & alike
+        if own and (noise := _noise(checker, own)):
+            alike &= ~own
+            yield Violation(
+                call,
+                "ND206",
+                "every rank gets this same seed, so all of them draw the same noise",
+                "Once the model is built, seed again with the seed plus the rank.",
+                op=call.word,
+                doubts=("it matters only for draws that should differ between ranks",),
+                notes=(noise.note("such as this one"),),
+            )
+
+
+def _depends_on_the_rank(checker: Checker, seed: CallSite) -> bool:
+    arguments = [*seed.positional, *seed.keywords.values()]
+    words = [word for each in arguments for word in words_behind(checker.model, each)]
+    return any(map(conventions.tells_processes_apart, [*seed.keywords, *words]))
+
+
+def _noise(checker: Checker, programs: int) -> CallSite | None:
+    for call in checker.project.calls_of(_NOISE):
+        if checker.programs.importing(call.scope.module) & programs:
+            is_torch = any(t.name.startswith("torch") for t in checker.model.targets(call))
+            is_weight = call.scope.name == "__init__" and not conventions.is_class(call.word)
+            if is_torch and not is_weight and checker.programs.running(call) & programs:
+                return call
+    return None
