@@ -8,7 +8,6 @@ import marshal
 import os
 import sys
 import time
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -45,14 +44,14 @@ class Cache(Generic[T]):
             with suppress(OSError), open(self._path(self.folder, name), "rb") as file:
                 seal, payload = file.read(_SEAL_BYTES), file.read()
                 if seal == digest(self._stamp + key + payload):
-                    value: T = marshal.loads(zlib.decompress(payload))
+                    value: T = marshal.loads(payload)
                     return value
         return None
 
     def put(self, name: str, key: bytes, value: T) -> None:
         """An entry that a crash or another run leaves half written fails its seal."""
         if self.folder is not None:
-            payload = zlib.compress(marshal.dumps(value), 1)  # type: ignore[arg-type]
+            payload = marshal.dumps(value)  # type: ignore[arg-type]
             with suppress(OSError):
                 os.makedirs(self.folder, mode=0o700, exist_ok=True)
                 with open(self._path(self.folder, name), "wb") as file:

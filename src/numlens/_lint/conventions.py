@@ -163,6 +163,11 @@ def is_forward_pass(method: str) -> bool:
     return is_hook or method.lstrip("_").startswith("forward")
 
 
+def is_model_hook(method: str) -> bool:
+    """Whether a framework calls it with a batch."""
+    return method.endswith(("_step", "loss"))
+
+
 def is_common_method(method: str) -> bool:
     """Whether other libraries and people's own classes share this name with a tensor's method."""
     return method in _COMMON_METHODS

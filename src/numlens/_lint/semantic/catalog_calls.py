@@ -13,6 +13,9 @@ from numlens._lint.semantic.values import AbstractValue, Built, External, Option
 from numlens._lint.semantic.views import CallSite
 from numlens._lint.summary.terms import CALLS, EXTENDS, LOOKUPS, MENTIONS, Term, last_word
 
+# An attribute that more scopes call has a common name, and is followed only in its own file.
+_MOST_SCOPES = 200
+
 
 @cache
 def layers_judged_when_run() -> frozenset[str]:
@@ -46,8 +49,14 @@ class CatalogCalls:
         self._words = frozenset(word for entry in self._entries for word in _words_of(entry))
         self._packages = tuple(f"{package}." for package in _catalog.packages())
         self._scopes = self._scopes_with_aliases()
-        self._held = dict(pair for scope in self._scopes for pair in self._held_operations(scope))
-        model.assume_attributes(self._held)
+        self._held = {s: held for s in self._scopes if (held := dict(self._held_operations(s)))}
+        self._held_anywhere = {
+            name: value
+            for held in self._held.values()
+            for name, value in held.items()
+            if len(list(self._project.scopes_with(CALLS.format(name)))) <= _MOST_SCOPES
+        }
+        model.assume_attributes(self._held_anywhere)
 
     def calls(self) -> Iterator[CallSite]:
         """Each call by a catalog name, or by any name that may hold such a function or layer."""
@@ -65,7 +74,10 @@ class CatalogCalls:
 
     def _candidates(self) -> Iterator[CallSite]:
         project = self._project
-        yield from project.judged_calls_of({*self._words, *self._held, *INHERITED_LAYERS})
+        yield from project.judged_calls_of({*self._words, *self._held_anywhere, *INHERITED_LAYERS})
+        for scope, held in self._held.items():
+            for name in held if project.is_judged(scope.module) else ():
+                yield from scope.module.calls_of(name)
         for scope in self._scopes:
             for call in scope.calls() if project.is_judged(scope.module) else ():
                 if self._may_hold(call.callee.term, scope) or self._may_hold(call.term, scope):
@@ -88,42 +100,41 @@ class CatalogCalls:
         naming = [scope for key in (*keys, LOOKUPS) for scope in self._project.scopes_with(key)]
         layers = {name.rpartition(".")[2] for name in layers_judged_when_run()} & self._words
         building = [call.scope for call in self._project.calls_of(layers)]
-        scopes = dict.fromkeys([*naming, *building, *self._users_of_registries(naming)])
+        scopes = dict.fromkeys([*naming, *building])
+        registries: set[str] = set()
         for scope in list(scopes):
             self._model.limit_memory()
-            shared = [term for term in scope.body.variables.values() if term[0] == "var"]
-            if any(self._may_hold(term, scope) for term in (*shared, *scope.body.returns)):
+            if names := list(self._handed_out(scope)):
                 scopes.update(dict.fromkeys(scope.module.all_scopes()))
+                registries.update(
+                    name for name in names if name in scope.module.scope().body.variables
+                )
+        scopes.update(dict.fromkeys(self._users_of(registries)))
         libraries = {package.partition(".")[0] for package in self._packages}
         for module in self._project.modules:
             if module.libraries & libraries:  # No word in the index leads to a package's layers.
                 scopes.update(dict.fromkeys(module.all_scopes()))
         return list(scopes)
 
-    def _users_of_registries(self, naming: list[LexicalScope]) -> Iterator[LexicalScope]:
-        """The scopes of other files that may get an operation from a table or from a function."""
-        names = {name for scope in dict.fromkeys(naming) for name in self._registries(scope)}
-        self._words |= names
-        ends = tuple(f".{name}" for name in names)
-        for module in self._project.modules if names else ():
-            calls_one = any(CALLS.format(name) in module.summary.keys for name in names)
-            if calls_one or any(name.endswith(ends) for name in module.summary.imports):
-                yield from module.all_scopes()
-
-    def _registries(self, scope: LexicalScope) -> Iterator[str]:
-        given: list[tuple[str, Term]]
-        if scope.kind == "module":
-            given = [
-                (name, term) for name, term in scope.body.variables.items() if term[0] == "var"
-            ]
-        else:
-            given = [(scope.name, term) for term in scope.body.returns]
-        for name, term in given:
-            if not scope.is_method and self._may_hold(term, scope):
+    def _handed_out(self, scope: LexicalScope) -> Iterator[str]:
+        """Its variables that give other scopes an operation, and its own name if it returns one."""
+        given = [(name, term) for name, term in scope.body.variables.items() if term[0] == "var"]
+        for name, term in (*given, *((scope.name, term) for term in scope.body.returns)):
+            if self._may_hold(term, scope):
                 value = self._model.evaluate(term, scope)
                 options = (any_item(value) if value.is_container else value).options
-                if any(isinstance(o, External) and self._is_operation(o) for o in options):
+                if any(map(self._is_operation, options)):
                     yield name
+
+    def _users_of(self, registries: set[str]) -> Iterator[LexicalScope]:
+        """The scopes of other files that may get an operation from a table or from a function."""
+        self._words |= registries
+        ends = tuple(f".{name}" for name in registries)
+        for name in sorted(registries):
+            yield from self._project.scopes_with(CALLS.format(name))
+        for module in self._project.modules if registries else ():
+            if any(name.endswith(ends) for name in module.summary.imports):
+                yield from module.all_scopes()
 
     def _held_operations(self, scope: LexicalScope) -> Iterator[tuple[str, AbstractValue]]:
         """The attributes and top-level names that hold an operation, for other code to call."""

@@ -29,7 +29,7 @@ from numlens._lint.semantic.values import (
     only,
 )
 from numlens._lint.semantic.views import CallSite
-from numlens._lint.summary.hints import TENSOR_METHODS
+from numlens._lint.summary.hints import TENSOR_FUNCTION, TENSOR_METHODS
 
 _TEXTS = AbstractValue("list", element=TEXT)
 _EDGES = INDEX._replace(rank=2)
@@ -68,7 +68,6 @@ ON_ANY_OBJECT = {
 }
 """The results of methods whose names tell enough, where the project does not define them."""
 _GRAPH_BUILDERS = re.compile(r"torch_(cluster|geometric)\..*\.?(radius|knn)(_graph)?")
-_TENSOR_FUNCTION = re.compile(r"torch\.((nn\.functional|nn\.init|linalg|special|fft)\.)?\w+")
 _NUMPY_DISTINCT = ("arange", "permutation", "argsort", "unique", "flatnonzero")
 _NUMPY_UNIFORM = ("zeros", "ones", "zeros_like", "ones_like", "full", "full_like")
 _NUMPY_MAKERS = ("zeros", "ones", "empty", "array", "asarray", "zeros_like", "ones_like")
@@ -108,7 +107,7 @@ def function_result(name: str, arguments: Arguments, call: CallSite) -> Abstract
         return _held(word, arguments)
     if conventions.is_class(word) and not (library == "torch" and word.endswith("Tensor")):
         return _instance(name, arguments, call)
-    if _TENSOR_FUNCTION.fullmatch(name) or name.startswith("torch.Tensor."):
+    if TENSOR_FUNCTION.fullmatch(name) or name.startswith("torch.Tensor."):
         return tensors.result(word, arguments)
     return _of_library(name, arguments)
 

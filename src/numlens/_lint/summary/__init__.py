@@ -6,13 +6,13 @@ A summary depends on the file's bytes alone, so it is made in parallel and cache
 import ast
 from functools import cache
 
-from numlens._lint.summary import memory, order
+from numlens._lint.summary import hints, memory, order
 from numlens._lint.summary.bindings import Bindings
 from numlens._lint.summary.builders import FileBuilder, ScopeBuilder
 from numlens._lint.summary.flow import Flow
 from numlens._lint.summary.sorting import may_wrap_in_sorted
 from numlens._lint.summary.statements import StatementReader
-from numlens._lint.summary.terms import CALLS, STORES, USES, ScopeHeader, Summary
+from numlens._lint.summary.terms import CALLS, STORES, SUBSCRIPTS, USES, ScopeHeader, Summary
 from numlens._source.reading import PythonText
 from numlens._source.suppressions import read_suppressions
 
@@ -37,6 +37,10 @@ def summarise(source: PythonText, tree: ast.Module) -> Summary:
 
 def _close(scope: ScopeBuilder) -> ScopeHeader:
     body = scope.body
+    if body.subscripts and not (scope.file.uses_jax or hints.works_on_tensors(scope)):
+        body.subscripts[:] = filter(hints.suggests_tensors, body.subscripts)
+    if body.subscripts:
+        scope.keys[SUBSCRIPTS] = None
     keys = [*scope.keys, *map(CALLS.format, body.calls), *map(STORES.format, body.stores)]
     for key in [*keys, USES] if body.uses else keys:
         scope.file.keys.setdefault(key, []).append(scope.number)

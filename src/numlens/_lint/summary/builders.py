@@ -6,6 +6,7 @@ import marshal
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cached_property
 
 from numlens._lint.summary.terms import UNKNOWN, CallTerm, Context, ScopeBody, Span, Term, variable
 from numlens._source.location import column_of
@@ -30,6 +31,11 @@ class FileBuilder:
         self.is_plain: dict[str, bool] = {}  # Whether an attribute has held only dicts and lists.
         self.set_attributes: set[str] = set()
         self._lines = None if text.isascii() else text.split("\n")
+
+    @cached_property
+    def uses_jax(self) -> bool:
+        """Ask only once all its imports have been read."""
+        return any(name.partition(".")[0] == "jax" for name in self.imports)
 
     def span(self, node: ast.expr) -> Span:
         """Where an expression stands, with columns in characters."""

@@ -17,7 +17,6 @@ from numlens._lint.summary.terms import (
     MENTIONS,
     NO_GRAD,
     SLICE,
-    SUBSCRIPTS,
     TEXT,
     TRUTH,
     UNKNOWN,
@@ -135,7 +134,6 @@ class ExpressionReader(ScopeBuilder):
     def _record_subscript(self, base: Term, index: Term, value: Term | None, at: ast.expr) -> None:
         if hints.may_index_a_tensor(base, index, self.file):
             self.body.subscripts.append((base, index, value, self.file.span(at), self.context))
-            self.keys[SUBSCRIPTS] = None
 
     def _callee(self, node: ast.expr) -> Term:
         """As ``term``, where a function is called or looked into, and not passed on."""

@@ -1,8 +1,18 @@
 """What the spelling of a use gives away about a variable, or about a subscript."""
 
+import re
+
 from numlens._lint import conventions
-from numlens._lint.summary.builders import FileBuilder
-from numlens._lint.summary.terms import UNKNOWN, Hint, Term, complete, last_word, origin
+from numlens._lint.summary.builders import FileBuilder, ScopeBuilder
+from numlens._lint.summary.terms import (
+    UNKNOWN,
+    Hint,
+    SubscriptRecord,
+    Term,
+    complete,
+    last_word,
+    origin,
+)
 
 # Methods that PyTorch's tensors have, and NumPy's arrays, pandas and the builtins do not.
 TENSOR_METHODS = frozenset(
@@ -15,6 +25,7 @@ TENSOR_METHODS = frozenset(
     topk type_as unbind unflatten unsqueeze view_as zero_ histc put_ cumsum_ sigmoid softmax
     """.split()  # noqa: SIM905
 )
+TENSOR_FUNCTION = re.compile(r"torch\.((nn\.functional|nn\.init|linalg|special|fft)\.)?\w+")
 _HINTS = {
     **dict.fromkeys(TENSOR_METHODS - {"cpu", "cuda", "float", "half", "double", "clone"}, "tensor"),
     **dict.fromkeys(["items", "keys", "get", "setdefault"], "dict"),
@@ -193,6 +204,36 @@ def may_index_a_tensor(base: Term, index: Term, file: FileBuilder) -> bool:
     elif base[0] == "attr" and (base[2] == "shape" or file.is_plain.get(base[2])):
         return False
     return not is_container(base) and not _is_plain(base)
+
+
+def works_on_tensors(scope: ScopeBuilder) -> bool:
+    """Whether it is part of a model, or calls something that only takes or gives tensors."""
+    owner = scope.parent
+    while owner is not None and owner.kind != "class":
+        owner = owner.parent
+    if owner is not None and any(map(conventions.is_forward_pass, owner.names)):
+        return True
+    for word, calls in scope.body.calls.items():
+        callee = calls[0][1]
+        if word in TENSOR_METHODS or (callee[0] == "name" and TENSOR_FUNCTION.fullmatch(callee[1])):
+            return True
+    return conventions.is_model_hook(scope.name)
+
+
+def suggests_tensors(subscript: SubscriptRecord) -> bool:
+    """In a scope with no other sign of tensors: whether its own names or types suggest them."""
+    base, index, _, _, _ = subscript
+    parts: list[Term] = index[2] if index[0] == "seq" else [index]
+    parts = [part[1] if part[0] == "item" and part[2][0] == "const" else part for part in parts]
+    if index[0] == "item" and index[2][0] == "const":
+        parts.append(("global", str(index[2][1])))  # A key names its value, as a variable does.
+    sources = [origin(term) for term in (base, *parts)]
+    wholes = [term[1] for term in sources[1:] if term[0] == "unpack" or term[0] == "item"]
+    if any(conventions.role_of(last_word(part)) for part in (*parts, *wholes)):
+        return True
+    if any(term[0] == "typed" and "Tensor" in str(term[1]) for term in sources):
+        return True
+    return all(term[0] in ("param", "slice", "const") for term in sources)
 
 
 def is_container(term: Term) -> bool:
