@@ -90,3 +90,38 @@ def test_lint_raises_where_the_list_would_be_incomplete(project):
     with pytest.raises(numlens.NumlensError, match="b.py: syntax error at line 1"):
         lint()
     assert len(lint(paths=[Path("a.py")])) == len(lint(exclude="b.py")) == 1
+
+
+def test_rocm_has_cudas_findings_and_its_own(project):
+    project({"a.py": f"import torch\n{WRAPPER}def f(x):\n    return torch.matmul(x, x)\n"})
+    assert [f.op for f in lint()] == ["index_add"]
+    assert [(f.op, f.devices) for f in lint(device="rocm")] == [
+        ("index_add", ("rocm",)),
+        ("matmul", ("rocm",)),
+    ]
+    assert lint(device="rocm", deterministic=True) == []
+
+
+def test_the_mode_is_not_trusted_on_mps(project):
+    project({"a.py": f"{WRAPPER}x.scatter_add(0, i, v)\n"})
+    known, assumed = lint(device="mps", deterministic=True)
+    assert (known.confidence, known.deterministic_mode) == ("certain", "unaffected")
+    assert (assumed.confidence, assumed.deterministic_mode) == ("possible", None)
+    assert "index_put" not in known.help + assumed.help
+
+
+def test_compiled_code_varies_on_the_cpu(project):
+    project({"a.py": "import torch\n@torch.compile\ndef f(x): ...\n"})
+    assert [f.code for f in lint(device="cpu")] == ["ND305"]
+
+
+def test_a_sparse_tensor_is_offered_only_to_layers_that_can_use_it(project):
+    project({"a.py": "from torch_geometric import nn\nnn.GCNConv(4, 4)\nnn.GATConv(4, 4)\n"})
+    assert ["SparseTensor" in f.help for f in lint()] == [True, False]
+
+
+def test_notes_stay_inside_their_program(project):
+    guard = "import random, torch\nif __name__ == '__main__':\n    "
+    project({"fit.py": f"{guard}torch.randn(3)\n", "dice.py": f"{guard}random.seed(1)\n"})
+    (finding,) = lint()
+    assert places(finding) == []

@@ -1,5 +1,8 @@
 """A session follows edits, saved or not, and answers for one file at a time."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from numlens import NumlensError
@@ -8,6 +11,7 @@ from numlens._lint.session import Session
 from numlens._lint.workers import summarise_file
 from numlens._source import Workspace
 
+CASES = Path(__file__).parent / "cases"
 CALLER = "import torch\nfrom helper import MODE\ntorch.nn.functional.pad(x, (1, 1), mode=MODE)\n"
 
 
@@ -48,3 +52,13 @@ def test_a_file_that_was_not_linted_is_not_called_clean(project):
     for path in ("broken.py", "gone.py"):
         with pytest.raises(NumlensError, match=f"cannot lint {path}"):
             session.outcome_of(path)
+
+
+@pytest.mark.parametrize("path", sorted(CASES.glob("*.txt")), ids=lambda path: path.stem)
+def test_one_file_has_the_findings_that_a_whole_run_gives_it(project, path):
+    for block in re.split(r"(?m)^# === .*\n", path.read_text(encoding="utf-8"))[1:]:
+        parts = ["case.py", *re.split(r"(?m)^# --- (\S+)\n", block)]
+        files = {name: text.encode() for name, text in zip(parts[::2], parts[1::2], strict=True)}
+        session = session_of(Workspace(files), *files)
+        alone = [f for name in sorted(files) for f in session.outcome_of(name).findings]
+        assert alone == session.outcome().findings

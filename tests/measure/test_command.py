@@ -56,7 +56,12 @@ def test_trace_reports_each_case_that_the_catalog_says_varies(name):
 def test_pytorchs_own_varying_operations_have_cases():
     own = {name for name, active in active_entries().items() if active.entry.library == "torch"}
     own = {name for name in own if not name.startswith(("mps_", "rocm_"))}  # They share CUDA's.
-    assert own - set(cases.CASES) == {"compile", "resize_quantized", "uninitialised"}
+    assert own - set(cases.CASES) == {
+        "compile",
+        "resize_quantized",
+        "sparse_operand",
+        "uninitialised",
+    }
 
 
 @pytest.mark.exhaustive

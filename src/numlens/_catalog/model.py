@@ -26,6 +26,7 @@ NEEDS = {
     "kernel": "the kernel in question is picked",
     "tiles": "the configurations split a sum differently",
     "duplicates": "an edge is listed three times or more",
+    "indexed": "it is called with indices",
     "learned": "the image is a tensor that needs a gradient",
 }
 TESTS = {

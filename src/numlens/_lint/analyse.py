@@ -85,10 +85,10 @@ def _not_cured(checker: Checker, violations: list[Violation]) -> Iterator[Violat
         programs = checker.programs.responsible(violation.at) if cured_in else 0
         if not programs & cured_in:
             yield violation
-        elif lacking := programs & ~cured_in:
+        elif lacking := (programs & checker.programs.training or programs) & ~cured_in:
             scripts = list(checker.programs.entry_points(lacking).values())[:1]
             notes = [e.scope.module.note(e.scope.line, _LACKS_IT) for e in scripts]
-            yield violation._replace(cured_in=cured_in, notes=(*notes, *violation.notes))
+            yield violation._replace(cured_in=programs & ~lacking, notes=(*notes, *violation.notes))
 
 
 def _finding(violation: Violation) -> Finding:

@@ -34,6 +34,7 @@ _COUNTER = "(.*_)?(ptr|count|natoms|repeats)"
 # value is a tensor. The first match counts.
 _ROLES = (
     (r"(.*_)?(masks?|pbc)(_.*)?|(is|has)_.+|(.*_)?valid|keep|visible", Role.MASK, True),
+    (r".*_arange|rev(erse)?_(edge_)?(index|idx)", Role.DISTINCT_INDEX, False),
     (r"(n|num)_.+|(.*_)?(dim|axis|size|len|rank|level|depth|step|epoch)", Role.INTEGER, False),
     (rf"(.*_)?(layer|block|stage|head|task|dataloader|start|end)_{_ONE}", Role.INTEGER, False),
     (r"(.*_)?(perm|permutation|order|argsort|arange)(_.*)?", Role.DISTINCT_INDEX, False),
@@ -43,6 +44,7 @@ _ROLES = (
     (rf"(.*_)?(senders?|receivers?)|{_EDGE_END}", Role.INDEX_VECTOR, True),
     (r"(idx|index)_([ijklm]{1,3}|[st]|src|dst)(_triples)?|segment_ids", Role.INDEX_VECTOR, True),
     (r"(atom|node|edge)_types?(_flat)?|atomic_numbers?|species", Role.INDEX, True),
+    (rf"(.*_)?inverse(_({_ONE}|{_MANY}))?", Role.INDEX, True),
     (rf"(.*_)?({_MANY}|counts|lens|sizes|seqlens|durations)|(seq_)?lengths", Role.INTEGERS, False),
     (rf"(.*_)?{_ONE}[0-9]?|(idx|index)_.+|[ij]", Role.INDEX, False),
     (rf"batch(es)?|rows?|cols?|dst|labels?|cluster|{_COUNTER}", Role.INDEX, False),
@@ -70,6 +72,7 @@ _SCRIPT_WORK = re.compile(
     r".*seed.*|rand.*|shuffle|sample|choices?|permutation|normal|uniform|rvs|.*_split"
     r"|DataLoader|Trainer|train"
 )
+_PICKER = re.compile(r"fps|f[au]rthest_?(point_?)?sampl(e|ing)|(batched_)?nms")
 _RANK = re.compile(r"rank|process_index|proc_id|device_specific|(^|_)(gpu|pid)($|_id)", re.I)
 _EVALUATION = re.compile(r"(^|_)(val|valid|validation|eval|test)(_|set|$)")
 _INITIALISER = re.compile(r"reset|init(?!__)|load|apply|parameters|setattr")
@@ -81,7 +84,7 @@ _COMMON_METHODS = frozenset(
 )
 
 
-TRAINING_CALLS = ("backward", "fit", "step")
+TRAINING_CALLS = ("backward", "fit", "zero_grad", "apply_gradients")
 """A program that makes one of these calls trains a model."""
 
 
@@ -98,6 +101,15 @@ def role_of(name: str) -> tuple[Role, bool] | None:
 def is_graph_index(field: str) -> bool:
     """Whether it is a field of a graph, or of a batch of them, with an index for each item."""
     return field == "batch" or (field.endswith(_INDEX_ENDS) and bool(_GRAPH_FIELD.fullmatch(field)))
+
+
+def holds_one_choice_a_row(name: str) -> bool:
+    """Whether an index of ``gather`` is named as the one action that each sample took."""
+    return name.lower().endswith(("action", "actions"))
+
+
+def holds_coordinates(name: str) -> bool:
+    return name in ("pos", "positions", "coord", "coords", "xyz")
 
 
 def holds_pixels(name: str) -> bool:
@@ -161,6 +173,10 @@ def is_forward_pass(method: str) -> bool:
     """Whether a module's method takes activations."""
     is_hook = method in ("__call__", "message", "aggregate", "edge_update")
     return is_hook or method.lstrip("_").startswith("forward")
+
+
+def picks_distinct_items(function: str) -> bool:
+    return bool(_PICKER.fullmatch(function))
 
 
 def is_model_hook(method: str) -> bool:

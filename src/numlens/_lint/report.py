@@ -7,7 +7,7 @@ from numlens._catalog.finding import Finding
 from numlens._catalog.report import FindingReport, diagnostic_of
 from numlens._catalog.rules import rules
 from numlens._lint.outcome import CommonCause
-from numlens._report import Cause, Diagnostic, Group
+from numlens._report import Diagnostic, Group, SharedCause
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,7 @@ class LintReport(FindingReport):
             diagnostic = diagnostic_of(finding, self.fixes.get(finding))
             yield replace(diagnostic, group=_group(finding), identity=cause.name if cause else "")
 
-    def causes(self) -> Sequence[Cause]:
+    def causes(self) -> Sequence[SharedCause]:
         """By group, and within one the certain first."""
         by_cause: dict[tuple[object, ...], list[Diagnostic]] = {}
         for finding, each in zip(self.findings, self.diagnostics(), strict=True):
@@ -48,7 +48,7 @@ class LintReport(FindingReport):
             key = (each.group, each.code, each.headline, notes) if self.is_folded else (id(each),)
             by_cause.setdefault(key, []).append(each)
         order = list(self.groups)
-        causes = [Cause(first.group, first, others) for first, *others in by_cause.values()]
+        causes = [SharedCause(first.group, first, others) for first, *others in by_cause.values()]
         return sorted(
             causes, key=lambda c: (order.index(c.group), c.first.headline != c.first.message)
         )

@@ -187,6 +187,9 @@ CASES: dict[str, Case] = {
     "bmm_sparse": lambda d: partial(
         torch.bmm, d.noise(4, 64, 1024).relu().to_sparse(), d.noise(4, 1024, 32)
     ),
+    "sparse_product": lambda d: partial(
+        torch.sparse.mm, d.noise(64, 4096).relu().to_sparse(), d.x(4096, 32)
+    ),
     "lstsq": lambda d: partial(torch.linalg.lstsq, d.noise(64, 32), d.noise(64, 4)),
     # Reductions
     "cumsum": lambda d: partial(torch.cumsum, d.x(_MANY), 0),

@@ -2,11 +2,11 @@
 
 from numlens._report.diagnostic import Diagnostic, Related, Row, Severity
 from numlens._report.formats import FORMATS, render
-from numlens._report.report import Cause, CodeHelp, Failure, Filter, Group, Report
+from numlens._report.report import CodeHelp, Failure, Filter, Group, Report, SharedCause
 
 __all__ = [
     "FORMATS",
-    "Cause",
+    "SharedCause",
     "CodeHelp",
     "Diagnostic",
     "Failure",

@@ -35,7 +35,7 @@ class Group(NamedTuple):
     """``green``, ``red`` or ``yellow``."""
 
 
-class Cause(NamedTuple):
+class SharedCause(NamedTuple):
     """Diagnostics that say the same of different places, under the key of their group."""
 
     group: str
@@ -83,7 +83,7 @@ class Report(ABC):
     def diagnostics(self) -> Iterable[Diagnostic]:
         """The results, in the order to show them."""
 
-    def causes(self) -> Sequence[Cause]:
+    def causes(self) -> Sequence[SharedCause]:
         """The results in the order to deal with them, if people are to see them so."""
         return ()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from contextlib import suppress
 
 from lsprotocol import types
@@ -148,7 +149,8 @@ def serve() -> None:
         document = server.linted(params.text_document.uri)
         return None if document is None else document.hover(params.position)
 
-    server.start_io()
+    with open(sys.stdout.fileno(), "wb", closefd=False) as output:  # pygls closes what it is given.
+        server.start_io(stdout=output)
 
 
 def _is_python(document: types.TextDocumentItem) -> bool:

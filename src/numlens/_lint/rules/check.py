@@ -61,7 +61,7 @@ class Violation(NamedTuple):
     safe_with: str | None = None
     """The setting that cures it, by its name in ``settings``."""
     cured_in: ProgramSet = 0
-    """The programs that make that setting, if others do not."""
+    """The programs that it leaves unharmed, if it harms others."""
 
 
 def where_set(constant: KnownConstant, what: str, at: Occurrence) -> tuple[Note, ...]:

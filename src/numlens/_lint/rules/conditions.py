@@ -8,7 +8,9 @@ from numlens import _catalog
 from numlens._catalog import Behaviour, Entry, Signature
 from numlens._catalog.model import NEEDS, Test
 from numlens._lint import conventions
+from numlens._lint.conventions import Role
 from numlens._lint.semantic.arguments import Arguments
+from numlens._lint.semantic.dataflow import is_handed_on, names_behind
 from numlens._lint.semantic.names import is_layer
 from numlens._lint.semantic.tensors import dtype_of
 from numlens._lint.semantic.values import (
@@ -20,6 +22,7 @@ from numlens._lint.semantic.values import (
     KnownConstant,
     constant,
 )
+from numlens._lint.semantic.views import CallSite, Expression
 
 _SINGLE = ("number", "slice", "none")
 _INDEX_NAMES = ("index", "indices", "batch")
@@ -32,6 +35,7 @@ class Use(NamedTuple):
     arguments: Arguments
     inputs: Arguments | None = None
     incomplete: bool = False  # As a partial is: what is missing may still come.
+    call: CallSite | None = None
 
     @property
     def signature(self) -> Signature:
@@ -52,6 +56,11 @@ class Use(NamedTuple):
             case AbstractValue(options=(External(name=dotted),)) if ".InterpolationMode." in dotted:
                 return constant(dotted.rpartition(".")[2].lower())  # torchvision's enumeration.
         return given or UNKNOWN
+
+    def written(self, name: str) -> Expression | None:
+        """The expression that is passed for a parameter."""
+        names = self.signature.positional
+        return self.arguments.find(names.index(name) if name in names else None, name)
 
     def lacks(self, name: str) -> bool:
         """Whether a parameter with no default is surely given nothing here."""
@@ -185,7 +194,10 @@ def _is_float(use: Use, entry: Entry) -> bool | None:
         return None if entry.often_integer else True
     if dtype != "float" and values.guessed and values.dtype and not entry.often_integer:
         target = use.arguments.at(0) if entry.values else UNKNOWN
-        return None if target.guessed or target.dtype in (None, "float") else False
+        written = use.written(entry.values or "src")
+        role, _ = conventions.role_of(written.word if written else "") or (Role.MASK, False)
+        is_open = role is Role.MASK and (target.guessed or target.dtype in (None, "float"))
+        return None if is_open else False
     return dtype == "float"
 
 
@@ -198,14 +210,15 @@ def may_repeat(index: AbstractValue) -> bool:
         sources = [part.coordinates for part in parts if part.coordinates is not None]
         if len(set(sources)) < len(sources):
             return False
-        if any(part.unique and part.unit_axis is None and part.rank != 2 for part in parts):
+        distinct = [part for part in parts if part.unique or part.dtype == "bool"]
+        if any(part.unit_axis is None and part.rank != 2 for part in distinct):
             return False
         if all(part.unique or part.unique_along is not None for part in parts):
             return False  # As in x[rows[:, None], best].
     return not all(part.unique or part.rank == 0 or part.dtype == "bool" for part in parts)
 
 
-def _repeats(use: Use, entry: Entry) -> bool:
+def _repeats(use: Use, entry: Entry) -> bool | None:
     index = use.indices()
     if use.takes("dim") and entry.index_along_dim:
         axis, unit_axis, along = use.argument("dim").literal, index.unit_axis, index.unique_along
@@ -213,7 +226,15 @@ def _repeats(use: Use, entry: Entry) -> bool:
             return False
         if along is not None and (along == ANY_AXIS or axis is ... or (axis == 0) == (along == 0)):
             return False
+        if axis != 0 and entry.phase == "backward" and may_repeat(index):
+            return False if _picks_one_a_row(use) else None  # Most pick distinct items of a row.
     return index.kind == "none" or may_repeat(index)
+
+
+def _picks_one_a_row(use: Use) -> bool:
+    index = use.written("index") or use.written("indices")
+    is_named_so = index and any(map(conventions.holds_one_choice_a_row, names_behind(index)))
+    return bool(is_named_so) or (use.call is not None and use.call.is_squeezed)
 
 
 def _differs(use: Use, entry: Entry) -> bool:
@@ -274,4 +295,5 @@ _NEEDS: dict[str, Callable[[Use, Entry], bool | None]] = {
     "unwritten": lambda use, entry: False,  # ``rules.memory`` follows these.
     **dict.fromkeys(["kernel", "tiles", "duplicates"], lambda use, entry: None),
     "learned": _is_learned,
+    "indexed": lambda use, entry: None if use.call and is_handed_on(use.call) else False,
 }

@@ -153,6 +153,10 @@ class Randomness:
                 draw = next((each for each in self.known(call, "draws") if each.applies), None)
                 if draw is not None and not self._is_seeded_on_cuda(draw):
                     fact = draw.fact
+                    if scope.name == "__init__" and draw.name.startswith("torch.rand"):
+                        fact = fact._replace(
+                            builds=self._checker.model.classes.is_module(scope.owner)
+                        )
                     for name in fact.generators:
                         yield Event(call, name, draw.name, fact.builds, fact.runs_later, fact.doubt)
 

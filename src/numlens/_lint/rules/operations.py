@@ -76,10 +76,11 @@ def _of_target(checker: Checker, call: CallSite, target: Target) -> Violation | 
     if target.name == "functools.partial":
         return _of_partial(checker, call)
     layer = target.name.removesuffix(".forward")
-    if layer != target.name and layer in layers_judged_when_run() and layer in _catalog.by_call():
+    is_listed = target.name in _catalog.by_call()
+    if not is_listed and layer in layers_judged_when_run() and layer in _catalog.by_call():
         built = model.arguments(target.made) if target.made else model.as_arguments()
         return violation_of(checker, Use(layer, built, target.arguments), call)
-    if target.name not in _catalog.by_call():
+    if not is_listed:
         return None
     is_inherited = target.cls is not None or call.word == "__init__"
     if is_inherited and not _has_conditions(checker, target.name):

@@ -29,7 +29,7 @@ def check(checker: Checker) -> Iterator[Violation]:
         if call.word in _BY_COMPLETION:
             if not any(target.function for target in checker.model.targets(call)):
                 yield _by_completion(call)
-        elif _lists_a_folder(checker, call):
+        elif _lists_a_folder(checker, call) and not call.scope.is_test:
             yield _listing(checker, call, may_wrap)
     for call in checker.project.judged_calls_of(["DataLoader"]):
         yield from _loader(checker, call)

@@ -70,7 +70,10 @@ class _SeedOrder:
         own = [bit for bit, entry in entries.items() if entry.scope.module is module]
         program = next(iter(own or entries), programs)
         doubts = [first.doubt] if first.doubt else []
-        if not own:
+        running = self.programs.responsible(first.call)
+        if own and running & ~programs and not programs & self.programs.training:
+            doubts.append("other scripts seed it, so it matters only where this file is run")
+        elif not own:
             path = entries[program].scope.module.path if entries else ""
             doubts.append(
                 f"it matters only if {path} runs this line"
@@ -91,7 +94,7 @@ class _SeedOrder:
         )
         if draw.is_layer:  # Those of other files are reported where the script builds them.
             is_meant = module.is_script and not self._only_loads_weights(in_file, module)
-            return in_file if is_meant or in_file & self._training else 0
+            return in_file if is_meant or in_file & self.programs.training else 0
         # A library leaves seeding to its user, unless it seeds other generators itself.
         libraries = programs & self.programs.libraries
         scripts = programs & ~libraries & self.programs.running(draw.call)
@@ -99,7 +102,7 @@ class _SeedOrder:
 
     def _unseeded_model(self, program: ProgramSet, module: SourceModule) -> Iterator[Violation]:
         """A script that trains a model whose layers are in another file."""
-        if not program & self._training or self.coverage.seeds_generally(program):
+        if not program & self.programs.training or self.coverage.seeds_generally(program):
             return
         entry = self.programs.entry_points(program)[program]
         for scope in module.all_scopes():
@@ -135,12 +138,8 @@ class _SeedOrder:
     def _seeding_others(self) -> ProgramSet:
         return self.coverage.running_any(self.coverage.others)
 
-    @cached_property
-    def _training(self) -> ProgramSet:
-        return self.programs.running_any(self.checker.project.calls_of(conventions.TRAINING_CALLS))
-
     def _only_loads_weights(self, programs: ProgramSet, module: SourceModule) -> bool:
-        return any(map(module.calls_of, _LOADERS)) and not programs & self._training
+        return any(map(module.calls_of, _LOADERS)) and not programs & self.programs.training
 
     def _near_misses(self, module: SourceModule, program: ProgramSet) -> Iterator[Note]:
         """The seeds of the same program that a reader may take to cover it."""

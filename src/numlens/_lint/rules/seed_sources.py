@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from numlens._lint.rules.check import Checker, Violation
 from numlens._lint.rules.generators import KnownCall, Randomness, is_seedless
 from numlens._lint.semantic.dataflow import calls_behind, is_named_as_text
+from numlens._lint.semantic.project import LexicalScope
 from numlens._lint.semantic.views import CallSite, Expression
 
 _RESEEDERS = (
@@ -37,15 +38,15 @@ _SOURCES = {
 def check(checker: Checker, randomness: Randomness) -> Iterator[Violation]:
     words = {name.rpartition(".")[2] for name in (*_OTHER_SEEDERS, *_RESEEDERS)}
     words |= randomness.words("seeds") | randomness.words("own")
-    in_seeds: set[CallSite] = set()
-    for call in checker.project.judged_calls_of(words):
+    in_seeds: set[tuple[LexicalScope, CallSite]] = set()
+    for call in sorted(checker.project.judged_calls_of(words), key=lambda call: call.start):
         own = list(randomness.known(call, "own"))
         if violation := _discarded(checker, call) or _seedless(checker, own):
             yield violation
         elif seed := _seed_of(checker, call, [*own, *randomness.known(call, "seeds")]):
             yield from _varying(checker, call, seed, in_seeds)
     for call in checker.project.computed_hashes():
-        if call not in in_seeds and _what_varies(checker, call):
+        if all(call != source for _, source in in_seeds) and _what_varies(checker, call):
             yield Violation(
                 call,
                 "ND404",
@@ -60,7 +61,8 @@ def _discarded(checker: Checker, call: CallSite) -> Violation | None:
         if target.name in _RESEEDERS and is_seedless(target.arguments):
             cure = "Call manual_seed with a seed." if "torch" in target.name else "Pass it a seed."
             message = "seed() without a seed starts afresh in every run, and discards the seed"
-            return Violation(call, "ND203", message, cure, op="seed")
+            doubts = ("it matters only where this branch runs",) if call.branch_end else ()
+            return Violation(call, "ND203", message, cure, op="seed", doubts=doubts)
     return None
 
 
@@ -119,12 +121,14 @@ def _seed_of(checker: Checker, call: CallSite, facts: list[KnownCall]) -> Expres
 
 
 def _varying(
-    checker: Checker, call: CallSite, seed: Expression, sources: set[CallSite]
+    checker: Checker, call: CallSite, seed: Expression, sources: set[tuple[LexicalScope, CallSite]]
 ) -> Iterator[Violation]:
-    """The violation, if the seed varies. What makes it vary is added to ``sources``."""
+    """The violation, if the seed varies: once for each scope and source in ``sources``."""
     for source, is_sure in calls_behind(checker.model, seed):
         if what := _what_varies(checker, source):
-            sources.add(source)
+            if (call.scope, source) in sources:
+                return
+            sources.add((call.scope, source))
             is_apart = source.scope is not call.scope or source.line < call.line
             yield Violation(
                 call,

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from numlens._lint import conventions
 from numlens._lint.rules.check import Checker, Violation
 from numlens._lint.rules.conditions import Use, may_repeat
 from numlens._lint.rules.verdicts import violation_of
 from numlens._lint.semantic.dataflow import is_read_at, outlives_the_call
 from numlens._lint.semantic.project import LexicalScope
-from numlens._lint.semantic.values import LIKELY, UNSURE, AbstractValue
+from numlens._lint.semantic.values import GRADIENT, LIKELY, UNSURE, AbstractValue
 from numlens._lint.semantic.views import Expression, Indexing
 
 
@@ -26,13 +27,15 @@ def _of_indexing(checker: Checker, at: Indexing) -> Violation | None:
     if not indices or not may_repeat(selector):
         return None
     tensor = model.value(base)
+    if tensor.kind == "mixed" and tensor.gradient == GRADIENT:  # A parameter, on some paths.
+        tensor = tensor._replace(kind="tensor", guessed=True)
     if tensor.kind not in ("tensor", "unknown"):
         return None
     doubts = []
     if not any(part.dtype == "int" and not part.guessed for part in indices):
         doubts.append("the index is taken to be a tensor of integers, by convention")
     if written is None:
-        if not _may_learn(checker, at.scope, tensor, indices):
+        if not _may_learn(checker, at.scope, tensor, indices) or _is_geometry(checker, at, tensor):
             return None
         if tensor.gradient < LIKELY or tensor.guessed or tensor.kind == "unknown":
             doubts.append("it varies only if a gradient flows back through it")
@@ -67,11 +70,22 @@ def _may_learn(
     is_integer = any(part.dtype == "int" for part in indices)
     if tensor.kind == "tensor" and tensor.gradient >= LIKELY:
         return is_integer or (not scope.is_test and any(not part.guessed for part in indices))
+    if tensor.dtype == "int":
+        return False
     if tensor.gradient < UNSURE or scope.is_test or not _are_integer_tensors(indices):
         return False
     if scope.owner is not None:
         return checker.model.classes.is_module(scope.owner) and scope.name != "__init__"
     return tensor.kind == "tensor" or any(part.rank == 1 for part in indices)
+
+
+def _is_geometry(checker: Checker, at: Indexing, tensor: AbstractValue) -> bool:
+    """Whether it is the positions in a batch, of which no program takes a gradient."""
+    is_given = tensor.kind == "unknown" or (tensor.guessed and at.base.word == "xyz")
+    if not is_given or not conventions.holds_coordinates(at.base.word):
+        return False
+    programs = checker.programs
+    return not programs.importing(at.scope.module) & programs.differentiating_inputs
 
 
 def _are_integer_tensors(indices: list[AbstractValue]) -> bool:

@@ -13,7 +13,7 @@ from numlens._lint.rules.devices import MPS_CURE, is_assumed_for_mps, varying_de
 from numlens._lint.semantic.context import OFF, ON, WARN
 from numlens._lint.semantic.project import LexicalScope
 from numlens._lint.semantic.values import NO_GRADIENT
-from numlens._lint.semantic.views import Occurrence
+from numlens._lint.semantic.views import CallSite, Occurrence
 
 _AS_ON_CUDA = Doubt(Unsure.DATA, "its kernel for MPS works as that for CUDA does")
 
@@ -22,6 +22,7 @@ def violation_of(
     checker: Checker, use: Use, at: Occurrence, doubts: tuple[str, ...] = ()
 ) -> Violation | None:
     """The violation for the entry that fits best: a sure one first, then one that raises."""
+    use = use._replace(call=at) if isinstance(at, CallSite) else use
     found = list(_candidates(checker, use, at))
     if not found:
         return None

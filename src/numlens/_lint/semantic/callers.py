@@ -111,6 +111,7 @@ class Callers:
             made = {id(term) for term in scope.body.calls[cls.name]}
             for name, stores in scope.body.stores.items():
                 names += [name for _, value, _, _, _ in stores if id(value) in made]
+            names += [word for word, (first, *_) in scope.body.calls.items() if first[1][0] == "var"]
         return names
 
     def parameter(self, function: LexicalScope, name: str) -> AbstractValue:
@@ -142,6 +143,9 @@ class Callers:
         given = [arguments.get(position, name) for _, arguments in callers[:_MOST_CALLERS]]
         values = [default if value is None else value for value in given or [None]]
         values += [UNKNOWN] * (len(callers) > _MOST_CALLERS)
+        if function.name == "forward" and any(call.receiver is None for call, _ in callers):
+            # A model in a variable is often only tried out, on made-up tensors.
+            values = [value.repeating()._replace(uniform=False) for value in values]
         return join(values if function.is_private else map(widen_for_public, values))
 
     def _by_convention(

@@ -146,11 +146,11 @@ def _is_same(a: Term, b: Term) -> bool:
 
 def is_named_as_text(value: Expression) -> bool:
     """Whether the nearest name that says anything says that it holds strings."""
-    guesses = map(conventions.holds_text, _names_behind(value))
+    guesses = map(conventions.holds_text, names_behind(value))
     return next((guess for guess in guesses if guess is not None), False)
 
 
-def _names_behind(collection: Expression) -> Iterator[str]:
+def names_behind(collection: Expression) -> Iterator[str]:
     """The names and keys that a collection and its items go by, nearest first."""
     term = collection.term
     for _ in range(_MOST_NAMES):
@@ -170,6 +170,13 @@ def _names_behind(collection: Expression) -> Iterator[str]:
                 term = first
             case _:
                 return
+
+
+def is_handed_on(call: CallSite) -> bool:
+    """Whether its result is at once returned, or passed to another function."""
+    body = call.scope.body
+    passed = [part for terms in body.calls.values() for term in terms for part in term[2]]
+    return any(part is call.term for part in (*body.returns, *passed))
 
 
 def outlives_the_call(container: Expression) -> bool:

@@ -49,8 +49,9 @@ _FIXED = {
     "os.path.splitext": _TEXTS,
     "torch.autograd.grad": AbstractValue("tuple", element=ACTIVATION),
     "torch.utils.checkpoint.checkpoint": ACTIVATION,
-    "torchvision.ops.nms": INDEX._replace(unique=True, rank=1),
-    "torchvision.ops.batched_nms": INDEX._replace(unique=True, rank=1),
+    "scipy.optimize.linear_sum_assignment": AbstractValue(
+        "tuple", element=AbstractValue("array", dtype="int", unique=True)
+    ),
 }
 _LAYER = AbstractValue("object", (Built("torch.nn.Module", None),))
 ON_ANY_OBJECT = {

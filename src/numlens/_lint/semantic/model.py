@@ -199,6 +199,8 @@ class Model:
             return only(Instance(call.scope.owner, False, above=True))
         if callee == ("name", "builtins.getattr") and len(arguments) > 1:
             return lookups.result(self, call)
+        if conventions.picks_distinct_items(word):
+            return refinements.INDEX._replace(unique=True)
         receiver, with_receiver = self.receiver(call) or (UNKNOWN, None)
         if receiver.kind == "object" and word in _MOVES:
             return receiver

@@ -147,6 +147,8 @@ def subscript(base: AbstractValue, index: AbstractValue) -> AbstractValue:
         return FOREIGN if base.kind == "foreign" else UNKNOWN
     if base.kind in _ARRAYS:
         return _of_array(base, index)
+    if base.kind == "unknown" and base.dtype == "int":  # Its name says that it holds integers.
+        return AbstractValue(dtype="int")
     return AbstractValue(base.kind) if base.kind in ("str", "foreign") else UNKNOWN
 
 

@@ -8,6 +8,7 @@ Functions are followed by their names alone, since to resolve every call would t
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from numlens._lint import conventions
@@ -77,6 +78,23 @@ class Programs:
                 programs |= self.running(code)
         return programs
 
+    @cached_property
+    def training(self) -> ProgramSet:
+        """Those that train a model."""
+        return self.running_any(self._project.calls_of(conventions.TRAINING_CALLS))
+
+    @cached_property
+    def differentiating_inputs(self) -> ProgramSet:
+        """Those that may take gradients of data, as for forces."""
+        calls = self._project.calls_of(["grad", "requires_grad_", "jacobian"])
+        stores = self._project.stores_of("requires_grad")
+        wanted = [store for store in stores if store.value.is_written_as(True)]
+        programs = 0
+        for code in (*calls, *wanted):
+            is_of_weights = code.in_loop and code.scope.calls_of("parameters")
+            programs |= 0 if is_of_weights else self._importing[code.scope.module]
+        return programs
+
     def responsible(self, code: Occurrence) -> ProgramSet:
         """The programs that must each seed or set what it needs: scripts, or else its library."""
         module = code.scope.module
@@ -84,8 +102,6 @@ class Programs:
         if module.scope().is_test:
             return own or importing
         run = self.running(code) & ~self.libraries & ~self.tests
-        if run & ~own and not _trains(module):  # Then its own main guard is only a demonstration.
-            run &= ~own
         return run or own or importing & self.libraries or importing & ~self.tests or importing
 
     def running_scope(self, start: LexicalScope) -> ProgramSet:
@@ -219,10 +235,6 @@ def _acts(module: SourceModule, is_packaged: bool) -> bool:
     """Whether a file without a main guard shows that it is a script."""
     words = module.scope().body.calls
     return any(conventions.belongs_in_a_script(word, is_packaged) for word in words)
-
-
-def _trains(module: SourceModule) -> bool:
-    return any(CALLS.format(word) in module.summary.keys for word in conventions.TRAINING_CALLS)
 
 
 def _only_as_a_script(top: LexicalScope, name: str) -> bool:

@@ -212,7 +212,7 @@ def _join(a: AbstractValue, b: AbstractValue, depth: int) -> AbstractValue:
     elif {a.kind, b.kind} == {"tensor", "number"}:  # As a sum that starts from 0.
         facts = (a if a.kind == "tensor" else b)._replace(guessed=True)
     else:
-        facts = AbstractValue("mixed")
+        facts = AbstractValue("mixed", gradient=max(a.gradient, b.gradient))
     return facts._replace(options=options[:_MOST_OPTIONS], closed=closed)
 
 

@@ -126,6 +126,11 @@ class Occurrence:
         """Whether its result is itself called, as in ``nn.Upsample(2)(x)``."""
         return self._has(terms.CALLED_AT_ONCE)
 
+    @property
+    def is_squeezed(self) -> bool:
+        """Whether ``squeeze`` is called on its result, which thus has an axis of extent 1."""
+        return self._has(terms.SQUEEZED)
+
     def encloses(self, other: "Occurrence") -> bool:
         return self.start <= other.start and other.end <= self.end
 

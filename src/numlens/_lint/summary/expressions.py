@@ -17,6 +17,7 @@ from numlens._lint.summary.terms import (
     MENTIONS,
     NO_GRAD,
     SLICE,
+    SQUEEZED,
     TEXT,
     TRUTH,
     UNKNOWN,
@@ -161,7 +162,11 @@ class ExpressionReader(ScopeBuilder):
     def _call(self, node: ast.Call, flags: int = 0) -> CallTerm:
         if type(node.func) is ast.Call:
             callee: Term = self._call(node.func, CALLED_AT_ONCE)
-        elif type(node.func) is ast.Attribute and node.func.attr in _ENDS_GRADIENT:
+        elif type(node.func) is not ast.Attribute:
+            callee = self._callee(node.func)
+        elif node.func.attr == "squeeze" and type(node.func.value) is ast.Call:
+            callee = ("attr", self._call(node.func.value, SQUEEZED), "squeeze")
+        elif node.func.attr in _ENDS_GRADIENT:
             before, self.context = self.context, (self.context[0], self.context[1] | NO_GRAD)
             callee = self._callee(node.func)
             self.context = before

@@ -54,9 +54,18 @@ class Flow:
             holder = self.parents[mention]
             if isinstance(mention.ctx, ast.Load) or isinstance(holder, ast.AugAssign):
                 found.append(mention)
-            elif isinstance(holder, ast.Assign) and holder.col_offset <= _start(statement)[1]:
+            elif isinstance(holder, ast.Assign) and self._always_follows(holder, statement):
                 stop = stop or _end(holder)
         return found
+
+    def _always_follows(self, later: ast.stmt, earlier: ast.AST) -> bool:
+        """Whether ``later`` is in a block around ``earlier``, and not in another branch."""
+        holder, node = self.parents[later], earlier
+        while node in self.parents and self.parents[node] is not holder:
+            node = self.parents[node]
+        blocks = (block for _, block in ast.iter_fields(holder) if isinstance(block, list))
+        is_header = node in self.parents and not isinstance(node, ast.stmt)
+        return is_header or any(node in block and later in block for block in blocks)
 
     def target(self, node: ast.AST) -> str | None:
         """The variable or ``.attribute`` to which ``node`` is assigned, if it is."""

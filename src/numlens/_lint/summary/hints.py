@@ -23,6 +23,7 @@ TENSOR_METHODS = frozenset(
     narrow new_empty new_full new_ones new_tensor new_zeros numel permute repeat_interleave
     requires_grad_ scatter_ scatter_add scatter_add_ scatter_reduce scatter_reduce_ take_along_dim
     topk type_as unbind unflatten unsqueeze view_as zero_ histc put_ cumsum_ sigmoid softmax
+    to_sparse to_sparse_coo to_sparse_csr
     """.split()  # noqa: SIM905
 )
 TENSOR_FUNCTION = re.compile(r"torch\.((nn\.functional|nn\.init|linalg|special|fft)\.)?\w+")
