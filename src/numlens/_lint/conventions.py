@@ -46,6 +46,7 @@ _ROLES = (
     (r"(atom|node|edge)_types?(_flat)?|atomic_numbers?|species", Role.INDEX, True),
     (rf"(.*_)?inverse(_({_ONE}|{_MANY}))?", Role.INDEX, True),
     (rf"(.*_)?({_MANY}|counts|lens|sizes|seqlens|durations)|(seq_)?lengths", Role.INTEGERS, False),
+    (r"(neighbou?r|nbr)(s|_list)", Role.INTEGERS, False),
     (rf"(.*_)?{_ONE}[0-9]?|(idx|index)_.+|[ij]", Role.INDEX, False),
     (rf"batch(es)?|rows?|cols?|dst|labels?|cluster|{_COUNTER}", Role.INDEX, False),
 )

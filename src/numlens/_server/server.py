@@ -1,6 +1,7 @@
 """The answers to an editor's messages."""
 
 import asyncio
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -10,6 +11,7 @@ from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 
 from numlens import __version__
+from numlens._collector import collector_paused
 from numlens._errors import NumlensError
 from numlens._server.document import SOURCE, LintedDocument, not_linted
 from numlens._server.folder import EditedFolder
@@ -87,7 +89,9 @@ class LintServer(LanguageServer):
 
     def _lint_next(self) -> None:
         if self._waiting:
-            self._lint(self._waiting[0])
+            with collector_paused():
+                self._lint(self._waiting[0])
+                gc.collect(0)  # The model is garbage now. Left to pile up, it would stall an edit.
             self._schedule()
 
     def _lint(self, uri: str) -> None:

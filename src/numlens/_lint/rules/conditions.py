@@ -25,6 +25,7 @@ from numlens._lint.semantic.values import (
 from numlens._lint.semantic.views import CallSite, Expression
 
 _SINGLE = ("number", "slice", "none")
+_UNLABELLED_PIXEL = 255  # As label images of one byte a pixel mark it.
 _INDEX_NAMES = ("index", "indices", "batch")
 
 
@@ -261,10 +262,11 @@ def _has_rank(least: int, unknown: bool | None) -> Callable[[Use, Entry], bool |
             rank = target.rank + 1
         if rank is not None:
             return rank >= least
-        if values.least_rank >= least or (target.least_rank >= least and target.kind != "unknown"):
+        if max(values.least_rank, target.least_rank) >= least:
             return True
         names = [argument.word for argument in inputs.positional[:2]] if inputs else []
-        return None if any(map(conventions.holds_pixels, names)) else unknown
+        ignores_pixels = use.arguments.at(None, "ignore_index").literal == _UNLABELLED_PIXEL
+        return None if ignores_pixels or any(map(conventions.holds_pixels, names)) else unknown
 
     return test
 

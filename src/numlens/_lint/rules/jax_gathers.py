@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+from numlens._lint import conventions
 from numlens._lint.rules.check import Checker, Violation
 from numlens._lint.rules.conditions import may_repeat
-from numlens._lint.semantic.dataflow import names_passed_to, outlives_the_call
+from numlens._lint.semantic.dataflow import is_argument, names_passed_to, outlives_the_call
 from numlens._lint.semantic.project import LexicalScope
 from numlens._lint.semantic.values import AbstractValue
 from numlens._lint.semantic.views import Expression, Occurrence
@@ -39,12 +40,15 @@ class _Gathers:
         for at in scope.indexings():
             if at.written is None and at.base.word != "at":
                 yield from self._gather(at, "indexing by an array", at.base, at.index)
-        for call in scope.calls_of("take"):
+        for call in (*scope.calls_of("take"), *scope.calls_of("take_along_axis")):
             for target in self._model.targets(call):
                 array, index = target.arguments.find(0, "a"), target.arguments.find(1, "indices")
                 is_unique = target.arguments.at(None, "unique_indices").literal is True
-                if target.name == "jax.numpy.take" and array and index and not is_unique:
-                    yield from self._gather(call, "take", array, index, is_array=True)
+                # Along a later axis, the index nearly always picks distinct items of each row.
+                is_by_row = call.word != "take" and target.arguments.at(2, "axis").literal != 0
+                may_vary = target.name.startswith("jax.") and not is_unique and not is_by_row
+                if may_vary and array and index:
+                    yield from self._gather(call, call.word, array, index, is_array=True)
         for call in scope.calls_of("Embed"):
             if any(target.name in _TABLES for target in self._model.targets(call)):
                 yield _violation(call, "Embed", ("it varies only if the table is trained",))
@@ -56,7 +60,11 @@ class _Gathers:
             return
         selector = self._model.value(index)
         parts = selector.items or () if selector.kind == "tuple" else (selector,)
-        indices = [part for part in parts if _is_index_array(part, is_array)]
+        is_input = is_argument(index) and at.scope.name in self._differentiated
+        is_input = (
+            is_input and not conventions.is_not_a_tensor(index.word) and selector.dtype is None
+        )
+        indices = [part for part in parts if _is_index_array(part, is_array or is_input)]
         if not indices or not may_repeat(selector):
             return
         values = self._model.value(array)

@@ -6,8 +6,9 @@ from numlens._lint import conventions
 from numlens._lint.rules.check import Checker, Violation
 from numlens._lint.rules.conditions import Use, may_repeat
 from numlens._lint.rules.verdicts import violation_of
-from numlens._lint.semantic.dataflow import is_read_at, outlives_the_call
+from numlens._lint.semantic.dataflow import is_field_of_an_argument, is_read_at, outlives_the_call
 from numlens._lint.semantic.project import LexicalScope
+from numlens._lint.semantic.refinements import INDEX
 from numlens._lint.semantic.values import GRADIENT, LIKELY, UNSURE, AbstractValue
 from numlens._lint.semantic.views import Expression, Indexing
 
@@ -23,6 +24,9 @@ def _of_indexing(checker: Checker, at: Indexing) -> Violation | None:
     if _is_plain_table(checker, base):
         return None
     selector = model.value(index)
+    is_open = selector.kind == "unknown" and (selector.dtype is None or selector.guessed)
+    if is_open and is_field_of_an_argument(index) and _is_weight(checker, base):
+        selector = INDEX._replace(guessed=True, unique=selector.unique, rank=selector.rank)
     indices = _index_tensors(selector)
     if not indices or not may_repeat(selector):
         return None
@@ -47,6 +51,12 @@ def _of_indexing(checker: Checker, at: Indexing) -> Violation | None:
     return violation_of(checker, use, at, tuple(doubts))
 
 
+def _is_weight(checker: Checker, base: Expression) -> bool:
+    """Whether it is a parameter of a module, which a field of a batch can only look up."""
+    in_module = checker.model.classes.is_module(base.scope.owner)
+    return in_module and checker.model.value(base).gradient == GRADIENT
+
+
 def _is_plain_table(checker: Checker, base: Expression) -> bool:
     """A table that an ordinary object or a file keeps. Most are, and their keys need no tracing."""
     if not outlives_the_call(base) or checker.model.classes.is_module(base.scope.owner):
@@ -69,7 +79,8 @@ def _may_learn(
     """Whether there is reason to expect a gradient. Most tensors that are indexed are data."""
     is_integer = any(part.dtype == "int" for part in indices)
     if tensor.kind == "tensor" and tensor.gradient >= LIKELY:
-        return is_integer or (not scope.is_test and any(not part.guessed for part in indices))
+        is_seen = tensor.gradient == GRADIENT or any(not part.guessed for part in indices)
+        return is_integer or (is_seen and not scope.is_test)
     if tensor.dtype == "int":
         return False
     if tensor.gradient < UNSURE or scope.is_test or not _are_integer_tensors(indices):

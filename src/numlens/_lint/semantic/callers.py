@@ -111,7 +111,9 @@ class Callers:
             made = {id(term) for term in scope.body.calls[cls.name]}
             for name, stores in scope.body.stores.items():
                 names += [name for _, value, _, _, _ in stores if id(value) in made]
-            names += [word for word, (first, *_) in scope.body.calls.items() if first[1][0] == "var"]
+            names += [
+                word for word, (first, *_) in scope.body.calls.items() if first[1][0] == "var"
+            ]
         return names
 
     def parameter(self, function: LexicalScope, name: str) -> AbstractValue:

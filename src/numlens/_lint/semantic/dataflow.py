@@ -172,6 +172,21 @@ def names_behind(collection: Expression) -> Iterator[str]:
                 return
 
 
+def is_argument(value: Expression) -> bool:
+    """Whether it is a parameter of its function, other than ``self``."""
+    term = origin(value.term)
+    term = term[2] if term[0] == "typed" else term
+    return term[0] == "param" and term[1] != "self"
+
+
+def is_field_of_an_argument(value: Expression) -> bool:
+    """Whether it is as ``batch.z`` or ``batch["z"]``."""
+    match origin(value.term):
+        case ("attr", owner, _) | ("item", owner, ("const", str())):
+            return is_argument(Expression(value.scope, owner, value.line))
+    return False
+
+
 def is_handed_on(call: CallSite) -> bool:
     """Whether its result is at once returned, or passed to another function."""
     body = call.scope.body

@@ -86,7 +86,8 @@ class Programs:
     @cached_property
     def differentiating_inputs(self) -> ProgramSet:
         """Those that may take gradients of data, as for forces."""
-        calls = self._project.calls_of(["grad", "requires_grad_", "jacobian"])
+        named = self._project.calls_of(["grad", "requires_grad_", "jacobian"])
+        calls = [call for call in named if not any(t.function for t in self._model.targets(call))]
         stores = self._project.stores_of("requires_grad")
         wanted = [store for store in stores if store.value.is_written_as(True)]
         programs = 0

@@ -98,7 +98,8 @@ def _typed(tensor: AbstractValue, dtype: str | None) -> AbstractValue:
     if dtype in ("int", "bool"):
         return tensor._replace(dtype=dtype, gradient=NO_GRADIENT, guessed=False, layout=None)
     gradient = max(tensor.gradient, UNLIKELY) if tensor.guessed else tensor.gradient
-    return tensor._replace(dtype=dtype, layout=None, gradient=gradient)
+    layout = tensor.layout if tensor.layout == "sparse" else None
+    return tensor._replace(dtype=dtype, layout=layout, gradient=gradient)
 
 
 def _with_options(tensor: AbstractValue, arguments: Arguments) -> AbstractValue:
@@ -204,7 +205,8 @@ def _from_data(word: str, arguments: Arguments) -> AbstractValue:
 def _converted(word: str, arguments: Arguments) -> AbstractValue:
     tensor = _first(arguments)
     if word in _DTYPES:
-        return _typed(tensor, _DTYPES[word])._replace(layout="double" if word == "double" else None)
+        typed = _typed(tensor, _DTYPES[word])
+        return typed._replace(layout="double") if word == "double" else typed
     if word in ("cpu", "cuda"):
         return tensor._replace(device=word)
     if word == "detach":

@@ -28,6 +28,7 @@ class FileBuilder:
         self.imports: dict[str, None] = {}
         self.stars: list[str] = []
         self.is_script = False
+        self.mentions_sparse = "sparse" in text
         self.is_plain: dict[str, bool] = {}  # Whether an attribute has held only dicts and lists.
         self.set_attributes: set[str] = set()
         self._lines = None if text.isascii() else text.split("\n")

@@ -39,6 +39,7 @@ _OPERATORS = {ast.Div: "divide", ast.BitAnd: "bits", ast.BitOr: "bits", ast.BitX
 }
 _DISPLAYS = {ast.List: "list", ast.Tuple: "tuple", ast.Set: "set"}
 _COMPREHENSIONS = {ast.ListComp: "list", ast.GeneratorExp: "list", ast.SetComp: "set"}
+_MATMUL: Term = ("name", "torch.matmul")
 _ENVIRONMENT_SETTERS = ("os.environ.setdefault", "os.environ.update", "os.putenv")
 _ENDS_GRADIENT = frozenset(
     ["detach", "item", "tolist", "numpy", "long", "bool", "argmax", "argmin"]
@@ -165,7 +166,8 @@ class ExpressionReader(ScopeBuilder):
         elif type(node.func) is not ast.Attribute:
             callee = self._callee(node.func)
         elif node.func.attr == "squeeze" and type(node.func.value) is ast.Call:
-            callee = ("attr", self._call(node.func.value, SQUEEZED), "squeeze")
+            flag = SQUEEZED if _axes(node) <= _axes(node.func.value) else 0
+            callee = ("attr", self._call(node.func.value, flag), "squeeze")
         elif node.func.attr in _ENDS_GRADIENT:
             before, self.context = self.context, (self.context[0], self.context[1] | NO_GRAD)
             callee = self._callee(node.func)
@@ -272,7 +274,11 @@ class ExpressionReader(ScopeBuilder):
         while type(left) is ast.BinOp and operator(left.op) == name:
             rights.append(left.right)
             left = left.left
-        return ("math", name, [self.term(part) for part in (left, *reversed(rights))])
+        operands = [self.term(part) for part in (left, *reversed(rights))]
+        if name == "matmul" and self.file.mentions_sparse:  # Only a sparse product can vary.
+            call: CallTerm = ("call", _MATMUL, operands, {}, self.file.span(node), self.context)
+            self.body.calls.setdefault("matmul", []).append(call)
+        return ("math", name, operands)
 
     def _unary(self, node: ast.UnaryOp) -> Term:
         operand = self.term(node.operand)
@@ -329,6 +335,12 @@ class ExpressionReader(ScopeBuilder):
             if isinstance(child, ast.expr):
                 self.term(child)
         return UNKNOWN
+
+
+def _axes(call: ast.Call) -> set[str]:
+    """Its arguments that may name an axis, as they are written."""
+    given = [*call.args, *(keyword.value for keyword in call.keywords)]
+    return {ast.dump(each) for each in given if type(each) in (ast.Constant, ast.UnaryOp, ast.Name)}
 
 
 def _is_at(term: Term) -> bool:

@@ -5,6 +5,7 @@ import re
 from numlens._lint import conventions
 from numlens._lint.summary.builders import FileBuilder, ScopeBuilder
 from numlens._lint.summary.terms import (
+    SLICE,
     UNKNOWN,
     Hint,
     SubscriptRecord,
@@ -129,6 +130,8 @@ def note_subscript(base: Term, index: Term) -> None:
 
 def note_unpacking(source: Term, count: int) -> None:
     """Mark the tensor in ``batch, channels, height, width = x.shape``."""
+    if source[0] == "item" and source[2] == SLICE:
+        source, count = source[1], count + 1
     if source[0] == "call" and not source[2]:
         source = source[1]
     if source[0] == "attr" and source[2] in ("shape", "size"):

@@ -69,7 +69,7 @@ AFTER_EXIT = 16  # An earlier branch may have returned.
 MATH_ATTENTION = 32
 OTHER_DEVICE = 64  # Under ``with torch.device(...)``.
 CALLED_AT_ONCE = 128  # The call's result is itself called.
-SQUEEZED = 256  # The call's result is squeezed at once.
+SQUEEZED = 256  # The call's result is squeezed at once, along all axes or one that it was given.
 
 # The keys of a summary's index, each of which leads to the scopes that have it.
 CALLS = "{}("
