@@ -114,7 +114,7 @@ def _warnings(project: Project) -> Iterator[str]:
 
 def _uncovered(checker: Checker, violations: list[Violation]) -> Iterator[str]:
     """Say why findings remain that a switch somewhere else may well cover."""
-    switches = [switch.call for switch in checker.modes.switches if switch.state]
+    switches = [s.call for s in checker.modes.switches if s.state and not s.call.scope.is_test]
     switched = {call.scope.module for call in switches}
     elsewhere = any(v.mode == "fixed" and v.at.scope.module not in switched for v in violations)
     if switches and elsewhere and not checker.modes.declared:

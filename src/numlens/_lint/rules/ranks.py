@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from numlens._lint import conventions
 from numlens._lint.rules.check import Checker, Violation
 from numlens._lint.rules.generators import TORCH, Randomness
+from numlens._lint.rules.seed_coverage import is_isolated
 from numlens._lint.semantic.dataflow import words_behind
 from numlens._lint.semantic.views import CallSite
 
@@ -20,8 +21,10 @@ _NOISE = (
 def check(checker: Checker, randomness: Randomness) -> Iterator[Violation]:
     project, programs = checker.project, checker.programs
     alike = programs.running_any(project.calls_of(_JOINERS)) & ~programs.libraries
+    if not alike:
+        return
     seeds = [seed.call for seed in randomness.seeds if seed.generator == TORCH]
-    seeds = [call for call in seeds if not call.scope.is_test and programs.running(call) & alike]
+    seeds = [call for call in seeds if not call.scope.is_test and not is_isolated(call.scope)]
     alike &= ~programs.running_any(call for call in seeds if _depends_on_the_rank(checker, call))
     for call in seeds:
         own = programs.running(call) & alike
@@ -49,6 +52,7 @@ def _noise(checker: Checker, programs: int) -> CallSite | None:
         if checker.programs.importing(call.scope.module) & programs:
             is_torch = any(t.name.startswith("torch") for t in checker.model.targets(call))
             is_weight = call.scope.name == "__init__" and not conventions.is_class(call.word)
-            if is_torch and not is_weight and checker.programs.running(call) & programs:
+            is_global = is_torch and "generator" not in call.keywords
+            if is_global and not is_weight and checker.programs.running(call) & programs:
                 return call
     return None

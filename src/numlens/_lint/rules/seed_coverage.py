@@ -111,7 +111,7 @@ class SeedCoverage:
             return True
         if any(entry.scope is scope for entry in self._programs.entry_points().values()):
             return True
-        if scope.is_test or conventions.seeds_a_loaders_worker(scope.name):
+        if scope.is_test or conventions.seeds_a_loaders_worker(scope.name) or is_isolated(scope):
             return False
         return scope in self._seeding_others or not self.draws_in(scope) or self._trains(scope)
 
@@ -151,3 +151,8 @@ class SeedCoverage:
             else:
                 programs |= self.seeded_on_entry(call.scope, depth + 1)
         return programs
+
+
+def is_isolated(scope: LexicalScope) -> bool:
+    """Whether it puts the generators back as they were, which undoes any seed of its own."""
+    return any(map(scope.calls_of, ("fork_rng", "isolate_rng")))
