@@ -48,7 +48,7 @@ _ROLES = (
     (rf"(.*_)?({_MANY}|counts|lens|sizes|seqlens|durations)|(seq_)?lengths", Role.INTEGERS, False),
     (r"(neighbou?r|nbr)(s|_list)", Role.INTEGERS, False),
     (rf"(.*_)?{_ONE}[0-9]?|(idx|index)_.+|[ij]", Role.INDEX, False),
-    (rf"batch(es)?|rows?|cols?|dst|labels?|cluster|{_COUNTER}", Role.INDEX, False),
+    (rf"batch(es)?|rows?|cols?|dst|(.*_)?labels?|cluster|{_COUNTER}", Role.INDEX, False),
 )
 _ANY_ROLE = re.compile("|".join(f"(?P<n{n}>{row[0]})" for n, row in enumerate(_ROLES)))
 _INDEX_ENDS = ("index", "idx", "indices")
@@ -63,7 +63,7 @@ _NOT_A_TENSOR = re.compile(
 _TEXT = re.compile(
     "name|key|word|token|label|class|symbol|file|path|vocab"
     "|char|text|tag|element|categor|smiles|species|column"
-    "|user|scene|speaker|language|sentence|prompt|entit|relation|stem"
+    "|user|scene|speaker|language|sentence|prompt|entit|relation|stem|propert"
 )
 _SEEDER = re.compile(
     r"(set|fix|init|setup|reset|manual)_?(all_|global_|random_)*seeds?(_\w+)?"

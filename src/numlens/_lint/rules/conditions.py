@@ -189,8 +189,9 @@ def _is_float(use: Use, entry: Entry) -> bool | None:
     dtype = (dtype_of(use.argument("dtype")) if use.takes("dtype") else None) or values.dtype
     if dtype is None and entry.values is not None:
         dtype = use.arguments.at(0).dtype if not use.arguments.at(0).guessed else None
-    if values.uniform and entry.phase == "forward" and "repeats" in entry.history[-1].needs:
-        return False  # Equal terms give one sum in any order.
+    is_exact = values.uniform or values.layout == "whole"
+    if is_exact and entry.phase == "forward" and "repeats" in entry.history[-1].needs:
+        return False  # Equal terms, and small whole ones, give one sum in any order.
     if dtype is None:
         return None if entry.often_integer else True
     if dtype != "float" and values.guessed and values.dtype and not entry.often_integer:

@@ -12,11 +12,14 @@ from numlens._lint.semantic.values import AbstractValue, External
 from numlens._lint.semantic.views import CallSite, Expression
 
 _UPDATES = ("add", "subtract", "multiply", "mul", "divide")
-# Each scatter, with the positions of its values and of its indices.
-_SCATTERS = {
+# Each scatter, with the positions of its values and, if it takes them so, of its indices.
+_SCATTERS: dict[str, tuple[int, int | None]] = {
     **{f"jax.ops.segment_{word}": (0, 1) for word in ("sum", "prod")},
     **{f"jraph.segment_{word}": (0, 1) for word in ("sum", "mean", "softmax", "variance")},
     **{f"jax.lax.scatter_{word}": (2, 1) for word in ("add", "sub", "mul")},
+    **{f"e3nn_jax.scatter_{word}": (0, None) for word in ("sum", "mean")},
+    "e3nn_jax.index_add": (1, 0),
+    **{f"jax.experimental.pallas.{part}atomic_add": (2, None) for part in ("", "triton.")},
 }
 # Each max-pool, with the positions and names of its window and its strides.
 _POOLS = {
@@ -42,6 +45,9 @@ def _scatters(checker: Checker) -> Iterator[Violation]:
             name, arguments = target.name, target.arguments
             if name in _SCATTERS:
                 values, indices = map(arguments.at, _SCATTERS[name])
+                written = arguments.find(_SCATTERS[name][0])
+                if values.guessed and written is not None and not written.word:
+                    values = values._replace(dtype=None)  # A count times a value is a value.
                 if not values.uniform:  # Equal terms give one sum in any order.
                     yield from _scatter(call, values, indices, arguments)
             elif name == "jax.numpy.bincount" and (weights := arguments.get(1, "weights")):
@@ -51,7 +57,9 @@ def _scatters(checker: Checker) -> Iterator[Violation]:
     for call in checker.project.calls_near_indexed_updates():
         if call.word in _UPDATES and (update := call.indexed_update):
             values, indices = map(checker.model.value, update)
-            yield from _scatter(call, values, indices, checker.model.arguments(call))
+            arguments = checker.model.arguments(call)
+            if arguments.at(0).literal is ... and not arguments.at(0).uniform:
+                yield from _scatter(call, values, indices, arguments)
         elif call.word == "set" and (update := call.indexed_update):
             yield from _write(checker, call, update[1])
 

@@ -69,6 +69,7 @@ class _Gathers:
             return
         values = self._model.value(array)
         is_constant = outlives_the_call(array) and at.scope.owner is None
+        is_constant = is_constant or conventions.role_of(array.word) is not None  # Integers.
         if values.dtype in ("int", "bool") or values.kind not in ("jax", "unknown") or is_constant:
             return
         if not is_array and not any(part.kind == "jax" for part in indices):

@@ -228,4 +228,5 @@ def changed(before: AbstractValue, written: AbstractValue) -> AbstractValue:
         return before
     flows = before.dtype not in ("int", "bool") and written.kind != "number"
     gradient = max(before.gradient, written.gradient) if flows else before.gradient
-    return before.repeating()._replace(gradient=gradient, uniform=False, coordinates=None)
+    before = before.repeating()._replace(gradient=gradient, uniform=False, coordinates=None)
+    return before._replace(layout=None) if before.layout == "whole" else before

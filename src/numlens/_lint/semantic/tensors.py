@@ -206,6 +206,8 @@ def _converted(word: str, arguments: Arguments) -> AbstractValue:
     tensor = _first(arguments)
     if word in _DTYPES:
         typed = _typed(tensor, _DTYPES[word])
+        if tensor.dtype == "bool" and not tensor.guessed:
+            return typed._replace(layout="whole")
         return typed._replace(layout="double") if word == "double" else typed
     if word in ("cpu", "cuda"):
         return tensor._replace(device=word)
@@ -449,6 +451,8 @@ _RULES["embedding"] = lambda word, arguments: _inexact(word, arguments.without_f
 _RULES.update(
     dict.fromkeys(
         ["mean", "norm", "std", "var", "cdist", "logsumexp"],
-        lambda word, arguments: _selected(word, arguments)._replace(dtype="float", guessed=False),
+        lambda word, arguments: _selected(word, arguments)._replace(
+            dtype="float", guessed=False, layout=None
+        ),
     )
 )

@@ -95,7 +95,7 @@ class AbstractValue(NamedTuple):
     unit_axis: int | None = None
     """An axis of extent 1."""
     layout: str | None = None
-    """Of a tensor: sparse, quantized or double. Of a list: keys, if it is a view of a dict's."""
+    """sparse, quantized, double, or whole if it holds only 0 and 1. Of a dict's view: keys."""
     items: "tuple[AbstractValue, ...] | None" = None
     """Of a container: each item, or for a dict each value."""
     keys: "tuple[AbstractValue, ...] | None" = None
