@@ -1,6 +1,7 @@
 """ND207: a checkpoint to resume from, without the state of the generators."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from numlens._lint import conventions
 from numlens._lint.rules.check import Checker, Violation
@@ -11,6 +12,7 @@ _STATE_READERS = ("get_rng_state", "get_rng_state_all", "get_state", "getstate")
 
 def check(checker: Checker) -> Iterator[Violation]:
     project, programs = checker.project, checker.programs
+    reading = cache(lambda: programs.running_any(project.calls_of(_STATE_READERS)))
     for call in project.judged_calls_of(["save"]):
         saved = checker.model.arguments(call).find(0, "obj")
         if saved is None or call.scope.is_test or not call.calls_an_import:
@@ -22,8 +24,7 @@ def check(checker: Checker) -> Iterator[Violation]:
         if not is_torch or any(map(conventions.holds_a_generators_state, words)):
             continue
         is_read_nearby = any(map(call.scope.module.calls_of, _STATE_READERS))
-        reading = programs.running_any(project.calls_of(_STATE_READERS))
-        if programs.responsible(call) & ~reading and not is_read_nearby:
+        if programs.responsible(call) & ~reading() and not is_read_nearby:
             yield Violation(
                 call,
                 "ND207",

@@ -12,6 +12,7 @@ from numlens._catalog.randomness import GeneratorName, RandomCall, random_calls
 from numlens._lint import conventions
 from numlens._lint.rules.check import Checker
 from numlens._lint.semantic.arguments import Arguments
+from numlens._lint.semantic.programs import ProgramSet
 from numlens._lint.semantic.project import LexicalScope
 from numlens._lint.semantic.tensors import device_of
 from numlens._lint.semantic.values import Built, Instance, constant
@@ -166,7 +167,7 @@ class Randomness:
         return not self._checker.programs.responsible(draw.call) & ~self._cuda_seeders
 
     @cached_property
-    def _cuda_seeders(self) -> int:
+    def _cuda_seeders(self) -> ProgramSet:
         checker, programs = self._checker, 0
         for call in checker.project.calls_of(["manual_seed", "manual_seed_all"]):
             if any(target.name.startswith("torch.cuda.") for target in checker.model.targets(call)):

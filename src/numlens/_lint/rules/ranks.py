@@ -1,12 +1,14 @@
 """ND206: one seed on every rank of a distributed run."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from numlens._lint import conventions
 from numlens._lint.rules.check import Checker, Violation
 from numlens._lint.rules.generators import TORCH, Randomness
 from numlens._lint.rules.seed_coverage import is_isolated
 from numlens._lint.semantic.dataflow import words_behind
+from numlens._lint.semantic.programs import ProgramSet, members
 from numlens._lint.semantic.views import CallSite
 
 _JOINERS = ("init_process_group", "DistributedDataParallel")
@@ -26,10 +28,13 @@ def check(checker: Checker, randomness: Randomness) -> Iterator[Violation]:
     seeds = [seed.call for seed in randomness.seeds if seed.generator == TORCH]
     seeds = [call for call in seeds if not call.scope.is_test and not is_isolated(call.scope)]
     alike &= ~programs.running_any(call for call in seeds if _depends_on_the_rank(checker, call))
+    noises: dict[ProgramSet, CallSite] = {}
+    for call in filter(partial(_is_noise, checker), project.calls_of(_NOISE) if alike else ()):
+        for program in members(programs.running(call) & alike):
+            noises.setdefault(program, call)
     for call in seeds:
-        own = programs.running(call) & alike
-        if own and (noise := _noise(checker, own)):
-            alike &= ~own
+        if noisy := [each for each in members(programs.running(call)) if each in noises]:
+            noise, *_ = [noises.pop(program) for program in noisy]
             yield Violation(
                 call,
                 "ND206",
@@ -47,12 +52,8 @@ def _depends_on_the_rank(checker: Checker, seed: CallSite) -> bool:
     return any(map(conventions.tells_processes_apart, [*seed.keywords, *words]))
 
 
-def _noise(checker: Checker, programs: int) -> CallSite | None:
-    for call in checker.project.calls_of(_NOISE):
-        if checker.programs.importing(call.scope.module) & programs:
-            is_torch = any(t.name.startswith("torch") for t in checker.model.targets(call))
-            is_weight = call.scope.name == "__init__" and not conventions.is_class(call.word)
-            is_global = is_torch and "generator" not in call.keywords
-            if is_global and not is_weight and checker.programs.running(call) & programs:
-                return call
-    return None
+def _is_noise(checker: Checker, call: CallSite) -> bool:
+    is_weight = call.scope.name == "__init__" and not conventions.is_class(call.word)
+    if is_weight or "generator" in call.keywords:
+        return False
+    return any(target.name.startswith("torch") for target in checker.model.targets(call))

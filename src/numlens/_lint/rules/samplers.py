@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from numlens._lint import conventions
 from numlens._lint.rules.check import Checker, Violation
 from numlens._lint.semantic.arguments import Arguments
+from numlens._lint.semantic.programs import ProgramSet
 from numlens._lint.semantic.views import CallSite
 
 _SAMPLER = "torch.utils.data.DistributedSampler"
@@ -13,13 +14,11 @@ _TRAINERS = {"lightning", "pytorch_lightning", "accelerate", "ignite", "mmengine
 
 
 def check(checker: Checker) -> Iterator[Violation]:
-    set_epochs = list(checker.project.calls_of(["set_epoch"]))
+    told, told_unseen = _told_the_epoch(checker)
     for call in checker.project.judged_calls_of(["DistributedSampler"]):
-        module, told = call.scope.module, 0
-        for method in set_epochs:
-            if _may_be_on(checker, method, call):
-                told |= checker.programs.importing(method.scope.module)
-        if module.libraries & _TRAINERS or checker.programs.responsible(call) & told:
+        module = call.scope.module
+        may_be_told = call in told or checker.programs.responsible(call) & told_unseen
+        if module.libraries & _TRAINERS or may_be_told:
             continue
         for target in checker.model.targets(call):
             if target.name == _SAMPLER and (doubts := _shuffles(target.arguments)) is not None:
@@ -46,6 +45,12 @@ def _shuffles(arguments: Arguments) -> tuple[str, ...] | None:
     return None if given.literal is False else ("shuffle is not known here",)
 
 
-def _may_be_on(checker: Checker, method: CallSite, sampler: CallSite) -> bool:
-    builders, are_all = checker.model.builders_of_receiver(method)
-    return not are_all or sampler in builders
+def _told_the_epoch(checker: Checker) -> tuple[set[CallSite], ProgramSet]:
+    """The samplers whose ``set_epoch`` is called, and the programs that call it on others."""
+    samplers: set[CallSite] = set()
+    programs = 0
+    for method in checker.project.calls_of(["set_epoch"]):
+        builders, are_all = checker.model.builders_of_receiver(method)
+        samplers.update(builders)
+        programs |= 0 if are_all else checker.programs.importing(method.scope.module)
+    return samplers, programs

@@ -109,7 +109,7 @@ class SeedCoverage:
     def _is_general(self, scope: LexicalScope) -> bool:
         if scope.kind == "module" or conventions.is_entry_point(scope.name):
             return True
-        if any(entry.scope is scope for entry in self._programs.entry_points().values()):
+        if self._programs.is_entry_point(scope):
             return True
         if scope.is_test or conventions.seeds_a_loaders_worker(scope.name) or is_isolated(scope):
             return False

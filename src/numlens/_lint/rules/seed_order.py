@@ -9,12 +9,14 @@ from numlens._lint.rules.check import Checker, Violation, notes_at
 from numlens._lint.rules.generators import SEED_CALLS, TITLES, TORCH, Event, Randomness
 from numlens._lint.rules.seed_coverage import SeedCoverage
 from numlens._lint.semantic.dataflow import is_passed_to
-from numlens._lint.semantic.programs import EntryPoint, ProgramSet
+from numlens._lint.semantic.programs import EntryPoint, ProgramSet, members
 from numlens._lint.semantic.project import LexicalScope, SourceModule
 from numlens._lint.semantic.views import CallSite
 
 _DEEPEST_DRAW = 3  # How many calls are followed, to see whether a function draws.
 _LOADERS = ("load_state_dict", "load_from_checkpoint")
+
+_SeedsByProgram = dict[ProgramSet, list[Event]]
 
 
 def check(checker: Checker, randomness: Randomness) -> Iterator[Violation]:
@@ -66,9 +68,9 @@ class _SeedOrder:
         if not draws:
             return None
         first, programs = draws[0], lacking[draws[0].call]
-        entries = self.programs.entry_points(programs)
-        own = [bit for bit, entry in entries.items() if entry.scope.module is module]
-        program = next(iter(own or entries), programs)
+        own = programs & self.programs.starting_in(module)
+        program = next(members(own or programs & ~self.programs.libraries or programs))
+        entries = self.programs.entry_points(program)
         doubts = [first.doubt] if first.doubt else []
         running = self.programs.responsible(first.call)
         if own and running & ~programs and not programs & self.programs.training:
@@ -87,11 +89,7 @@ class _SeedOrder:
         """The programs that are at fault for a draw."""
         module = draw.call.scope.module
         programs = self.coverage.unseeded(draw.call)
-        in_file = sum(
-            bit
-            for bit, e in self.programs.entry_points(programs).items()
-            if e.scope.module is module
-        )
+        in_file = programs & self.programs.starting_in(module)
         if draw.is_layer:  # Those of other files are reported where the script builds them.
             is_meant = module.is_script and not self._only_loads_weights(in_file, module)
             return in_file if is_meant or in_file & self.programs.training else 0
@@ -143,14 +141,28 @@ class _SeedOrder:
 
     def _near_misses(self, module: SourceModule, program: ProgramSet) -> Iterator[Note]:
         """The seeds of the same program that a reader may take to cover it."""
-        coverage = self.coverage
-        if others := [seed for seed in coverage.others if coverage.running(seed) & program]:
-            seed = min(others, key=lambda seed: seed.call.scope.module is not module)
+        other, local = self._misleading_seeds
+        if seeds := other.get(program):
+            seed = min(seeds, key=lambda seed: seed.call.scope.module is not module)
             yield seed.call.note(f"this seeds only {TITLES[seed.generator]} generator")
-        for scope, (seed, *_) in coverage.direct.items():
-            if scope not in coverage.general and coverage.running(seed) & program:
-                yield seed.call.note(f"this seed covers only what follows it in {scope.title}")
-                return
+        for seed in local.get(program, [])[:1]:
+            yield seed.call.note(
+                f"this seed covers only what follows it in {seed.call.scope.title}"
+            )
+
+    @cached_property
+    def _misleading_seeds(self) -> tuple[_SeedsByProgram, _SeedsByProgram]:
+        """Those of other generators, and the local ones of this."""
+        coverage = self.coverage
+        local = [own[0] for scope, own in coverage.direct.items() if scope not in coverage.general]
+        return self._by_program(coverage.others), self._by_program(local)
+
+    def _by_program(self, seeds: list[Event]) -> _SeedsByProgram:
+        grouped: _SeedsByProgram = {}
+        for seed in seeds:
+            for program in members(self.coverage.running(seed)):
+                grouped.setdefault(program, []).append(seed)
+        return grouped
 
     def _late(self, scope: LexicalScope) -> Iterator[Violation]:
         """The draws before a scope's first seed, unless that seed only starts things over."""

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from numlens._catalog.randomness import RandomCall
 from numlens._lint.rules.check import Checker, Violation
 from numlens._lint.rules.generators import KnownCall, Randomness, is_seedless
 from numlens._lint.semantic.dataflow import calls_behind, is_named_as_text
-from numlens._lint.semantic.project import LexicalScope
+from numlens._lint.semantic.programs import ProgramSet
+from numlens._lint.semantic.project import LexicalScope, SourceModule
 from numlens._lint.semantic.views import CallSite, Expression
 
 _RESEEDERS = (
@@ -39,14 +41,16 @@ def check(checker: Checker, randomness: Randomness) -> Iterator[Violation]:
     words = {name.rpartition(".")[2] for name in (*_OTHER_SEEDERS, *_RESEEDERS)}
     words |= randomness.words("seeds") | randomness.words("own")
     in_seeds: set[tuple[LexicalScope, CallSite]] = set()
+    later = _LaterSeeds(checker)
     for call in sorted(checker.project.judged_calls_of(words), key=lambda call: call.start):
         own = list(randomness.known(call, "own"))
-        if violation := _discarded(checker, call) or _seedless(checker, own):
+        if violation := _discarded(checker, call) or _seedless(checker, own, later):
             yield violation
         elif seed := _seed_of(checker, call, [*own, *randomness.known(call, "seeds")]):
             yield from _varying(checker, call, seed, in_seeds)
+    reported = {source for _, source in in_seeds}
     for call in checker.project.computed_hashes():
-        if all(call != source for _, source in in_seeds) and _what_varies(checker, call):
+        if call not in reported and _what_varies(checker, call):
             yield Violation(
                 call,
                 "ND404",
@@ -66,10 +70,11 @@ def _discarded(checker: Checker, call: CallSite) -> Violation | None:
     return None
 
 
-def _seedless(checker: Checker, own: list[KnownCall]) -> Violation | None:
+def _seedless(checker: Checker, own: list[KnownCall], later: "_LaterSeeds") -> Violation | None:
     for known in own:
         is_given_more = known.arguments.is_open and bool(known.fact.when)
-        if known.applies and not is_given_more and not _is_seeded_otherwise(checker, known):
+        is_open = known.applies and not is_given_more
+        if is_open and not _is_built_with_a_seed(checker, known.call) and not later.cover(known):
             call, fact = known.call, known.fact
             return Violation(
                 call,
@@ -83,30 +88,43 @@ def _seedless(checker: Checker, own: list[KnownCall]) -> Violation | None:
     return None
 
 
-def _is_seeded_otherwise(checker: Checker, known: KnownCall) -> bool:
-    """As it is built, by a method of its own, or by a like call that it is passed to."""
-    call, fact, model = known.call, known.fact, checker.model
+class _LaterSeeds:
+    """The seeds that objects get from their own methods, as in ``space.seed(0)``."""
+
+    def __init__(self, checker: Checker) -> None:
+        self._checker = checker
+        self._by_fact: dict[int, tuple[set[CallSite | SourceModule], ProgramSet]] = {}
+
+    def cover(self, known: KnownCall) -> bool:
+        call, fact = known.call, known.fact
+        if id(fact) not in self._by_fact:
+            self._by_fact[id(fact)] = self._find(fact)
+        places, programs = self._by_fact[id(fact)]
+        if call in places or call.scope.module in places:
+            return True
+        return not self._checker.programs.responsible(call) & ~programs
+
+    def _find(self, fact: RandomCall) -> tuple[set[CallSite | SourceModule], ProgramSet]:
+        """The calls whose objects are seeded, and the files and programs that seed one by name."""
+        model, by_name = self._checker.model, []
+        places: set[CallSite | SourceModule] = set()
+        for word, signature in fact.seeded_by.items():
+            (name,) = (*signature.positional, *signature.keyword_only)
+            position = 0 if signature.positional else None
+            for later in self._checker.project.calls_of([word]):
+                if later.receiver is not None and model.arguments(later).find(position, name):
+                    places.update(model.builders_of_receiver(later)[0])
+                    if fact.seeded_on and re.fullmatch(fact.seeded_on, later.receiver.word):
+                        by_name.append(later)
+        places.update(later.scope.module for later in by_name)
+        return places, self._checker.programs.running_any(by_name)
+
+
+def _is_built_with_a_seed(checker: Checker, call: CallSite) -> bool:
+    """Whether a method's object is, or else a like call that it is passed to decides."""
     if any(other.encloses(call) for other in call.scope.calls_of(call.word) if other != call):
         return True
-    if any("seed" in made.keywords for made in model.builders_of_receiver(call)[0]):
-        return True
-    by_name = []
-    for word, signature in fact.seeded_by.items():
-        position, name = (0 if signature.positional else None), [*signature[0], *signature[1]][0]
-        calls = (
-            checker.project.calls_of([word]) if fact.seeded_on else call.scope.module.calls_of(word)
-        )
-        for later in calls:
-            if later.receiver is None or model.arguments(later).find(position, name) is None:
-                continue
-            if call in model.builders_of_receiver(later)[0]:
-                return True
-            if fact.seeded_on and re.fullmatch(fact.seeded_on, later.receiver.word):
-                by_name.append(later)
-    programs = checker.programs
-    modules = {later.scope.module for later in by_name}
-    seeded = programs.running_any(by_name)
-    return call.scope.module in modules or not programs.responsible(call) & ~seeded
+    return any("seed" in made.keywords for made in checker.model.builders_of_receiver(call)[0])
 
 
 def _seed_of(checker: Checker, call: CallSite, facts: list[KnownCall]) -> Expression | None:

@@ -14,6 +14,7 @@ OFF, WARN, ON = range(3)
 _NO_END = 1 << 30  # A line or a column after all others.
 _END = (_NO_END, 0)
 _MOST_SWITCHERS = 200  # Functions that switch by calling others. It bounds the search.
+_TRAINERS = ("transformers.Trainer", "transformers.Seq2SeqTrainer")
 # Each switch, with the position and name of the argument that decides, and that one's default.
 _SWITCHES: dict[str, tuple[int | None, str, object]] = {
     "torch.use_deterministic_algorithms": (0, "mode", ...),
@@ -23,8 +24,7 @@ _SWITCHES: dict[str, tuple[int | None, str, object]] = {
     "lightning.Trainer": (None, "deterministic", None),
     "transformers.set_seed": (1, "deterministic", None),
     "transformers.enable_full_determinism": (None, "", True),
-    "transformers.Trainer": (None, "full_determinism", None),  # Of its TrainingArguments.
-    "transformers.Seq2SeqTrainer": (None, "full_determinism", None),
+    **dict.fromkeys(_TRAINERS, (None, "full_determinism", None)),  # Of their TrainingArguments.
     "accelerate.set_seed": (2, "deterministic", None),
     "monai.set_determinism": (1, "use_deterministic_algorithms", None),
     "mmengine.set_random_seed": (1, "deterministic", None),
@@ -69,7 +69,7 @@ class Modes:
         words = {name.rpartition(".")[2] for name in _SWITCHES}
         for call in self.model.project.calls_of(words):
             for target in self.model.targets(call):
-                if _SWITCHES.get(target.name, ())[1:2] == ("full_determinism",):
+                if target.name in _TRAINERS:
                     target = target._replace(arguments=self._training_arguments(target))
                 if target.name in _SWITCHES and (state := _switched_to(target)) is not None:
                     yield Switch(call, state, target.name)

@@ -47,6 +47,10 @@ class Programs:
         self._count = 0
         self._entries: dict[ProgramSet, EntryPoint] = {}
         self._own: dict[LexicalScope, ProgramSet] = {}
+        self._starting_in: dict[SourceModule, ProgramSet] = {}
+        self._imported = {
+            other for m in self._project.modules for other in self._project.imports(m)
+        }
         self._importing = dict.fromkeys(self._project.modules, 0)
         self._running: dict[LexicalScope, ProgramSet] = {}
         self._users: dict[LexicalScope, tuple[list[LexicalScope], ProgramSet]] = {}
@@ -54,9 +58,18 @@ class Programs:
         self._find_roots()
         self._find_workers()
 
-    def entry_points(self, programs: ProgramSet = -1) -> dict[ProgramSet, EntryPoint]:
-        """Of those that are scripts or workers."""
-        return {bit: entry for bit, entry in self._entries.items() if bit & programs}
+    def entry_points(self, programs: ProgramSet | None = None) -> dict[ProgramSet, EntryPoint]:
+        """Of all the scripts and workers, or of those among ``programs``."""
+        if programs is None:
+            return self._entries
+        return {bit: self._entries[bit] for bit in members(programs & ~self.libraries)}
+
+    def is_entry_point(self, scope: LexicalScope) -> bool:
+        return scope in self._own
+
+    def starting_in(self, module: SourceModule) -> ProgramSet:
+        """The script that ``module`` is, and the workers that it defines."""
+        return self._starting_in.get(module, 0)
 
     def started_by(self, module: SourceModule) -> ProgramSet:
         """The program that runs ``module`` as its script, if there is one."""
@@ -138,8 +151,9 @@ class Programs:
         if not programs and (parent.kind != "module" or scope.name == "<lambda>"):
             return [parent], 0
         users: list[LexicalScope] = []
+        searched = self._project if module in self._imported else module
         for key in (CALLS,) if programs else (CALLS, MENTIONS, EXTENDS):
-            for user in self._project.scopes_with(key.format(scope.name)):
+            for user in searched.scopes_with(key.format(scope.name)):
                 if len(users) > _MOST_SCOPES:
                     return [], self._importing[module]
                 if not self._may_mean(user, scope):
@@ -170,15 +184,15 @@ class Programs:
         else:
             self._entries[bit] = entry
             self._own[entry.scope] = bit
+            self._starting_in[entry.scope.module] = self.starting_in(entry.scope.module) | bit
         return bit
 
     def _find_roots(self) -> None:
         project = self._project
-        imported = {other for module in project.modules for other in project.imports(module)}
         packages: dict[str, ProgramSet] = {}
         for module in project.modules:
             package, top = project.package_of(module), module.scope()
-            is_root = module not in imported
+            is_root = module not in self._imported
             if top.is_test or module.is_script or (is_root and _acts(module, bool(package))):
                 self._importing[module] = bit = self._add(EntryPoint(top))
                 self.tests |= bit if top.is_test else 0
@@ -230,6 +244,13 @@ class Programs:
         calls = [call for word in _START_METHOD_SETTERS for call in module.calls_of(word)]
         methods = [self._model.arguments(call).at(0, "method").literal for call in calls]
         return "spawn" in methods or "forkserver" in methods
+
+
+def members(programs: ProgramSet) -> Iterator[ProgramSet]:
+    """Each program of a set."""
+    while programs:
+        yield (lowest := programs & -programs)
+        programs ^= lowest
 
 
 def _acts(module: SourceModule, is_packaged: bool) -> bool:
