@@ -1,7 +1,7 @@
 - id: numlens
   name: numlens lint
   description: Find what makes two runs of PyTorch code differ.
-  entry: numlens lint
+  entry: numlens lint --tracked
   language: python
   types_or: [python, jupyter]
   # Seeds, callers and constants cross files, so the whole project is linted. Unchanged files

@@ -54,7 +54,7 @@ class Page:
         return self.browser.execute_script(f"return {expression}")
 
     def codes(self):
-        shown = "document.querySelectorAll('.file:not([hidden]) article:not([hidden])')"
+        shown = "document.querySelectorAll('.section:not([hidden]) article:not([hidden])')"
         return self.ask(f"[...{shown}].map(article => article.dataset.code)")
 
     def picture(self, name):
@@ -121,10 +121,10 @@ def test_five_thousand_findings_start_folded_and_filter(show):
     )
     page["#words"].send_keys("part499")
     assert len(page.codes()) == 10
-    assert page[".file:not([hidden]) article"].is_displayed()
+    assert page[".section:not([hidden]) article"].is_displayed()
 
 
 def test_users_text_does_not_run(show):
     text = "</script><img src=x onerror=document.title='run'>"
     page = show(hostile(text))
-    assert (page[".file summary code"].text, page.ask("document.images.length")) == (text, 0)
+    assert (page[".section summary code"].text, page.ask("document.images.length")) == (text, 0)

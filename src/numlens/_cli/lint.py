@@ -76,6 +76,7 @@ def _codes_option(name: str, help: str) -> Callable[[Callable[..., int]], Callab
     multiple=True,
     help="Pass over paths that match, as in .gitignore. May be repeated.",
 )
+@click.option("--tracked", is_flag=True, help="In folders, take only the files that git tracks.")
 @click.option(
     "--min-confidence",
     type=click.Choice(["possible", "certain"]),

@@ -30,7 +30,11 @@ def analyse(
     files: list[FileSummary], settings: Settings, version: Version, focus: str | None = None
 ) -> Outcome:
     """Link the files into one project, and run every rule on it, or only on the file ``focus``."""
-    failures = [Failure(path=f.path, message=f.result) for f in files if isinstance(f.result, str)]
+    failures = [
+        Failure(path=file.path, message=message)
+        for file in files
+        for message in ([file.result] if isinstance(file.result, str) else file.result.errors)
+    ]
     devices = ("cpu", "cuda") if settings.device == "any" else (settings.device,)
     with deep_recursion(_RECURSION_LIMIT), collector_paused():
         summaries = ((f.path, f.result) for f in files if not isinstance(f.result, str))

@@ -34,7 +34,9 @@ class Cache(Generic[T]):
 
     def __init__(self, kind: str, enabled: bool) -> None:
         self._kind = kind
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(os.path.join("~", ".cache"))
+        home = os.environ.get("XDG_CACHE_HOME", "")
+        if not os.path.isabs(home):  # Its specification says to ignore a relative one.
+            home = os.path.expanduser(os.path.join("~", ".cache"))
         self.folder = os.path.join(home, "numlens", "lint") if enabled else None
         self._stamp = _stamp() if enabled else b""
 

@@ -28,6 +28,7 @@ class Settings(NamedTuple):
     ignore: tuple[str, ...] = ()
     exclude: tuple[tuple[str, str], ...] = ()
     """Each pattern, after the folder that it is relative to."""
+    tracked: bool = False
     min_confidence: str = "possible"
     baseline: str | None = None
     no_cache: bool = False
@@ -185,6 +186,7 @@ _READERS: dict[str, Callable[[object], object]] = {
     "select": _codes,
     "ignore": _codes,
     "exclude": _texts,
+    "tracked": _flag,
     "min-confidence": _choice(CONFIDENCES),
     "baseline": _text,
     "no-cache": _flag,

@@ -1,12 +1,18 @@
 """Which files to lint. A file that is named is always taken; a folder is searched."""
 
 import os
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import cache
 
+from numlens._errors import NumlensError
 from numlens._lint.config import Settings, shown_path, upwards
+from numlens._lint.ignores import (
+    Patterns,
+    excluding,
+    read_ignore_file,
+    reason_to_skip,
+    tracked_files,
+)
 from numlens._report import Failure
 
 _SUFFIXES = (".py", ".ipynb")
@@ -17,14 +23,6 @@ _NEVER = frozenset(
 _ENVIRONMENT_MARKS = frozenset(["pyvenv.cfg", "conda-meta"])
 
 
-class _Patterns(NamedTuple):
-    """Patterns as in ``.gitignore``. ``verdict`` is None for a path that none of them names."""
-
-    base: str
-    verdict: Callable[[str], bool | None]
-    reason: str
-
-
 class Discovery:
     """The files in ``paths``, the unreadable folders, and what was skipped and why."""
 
@@ -33,10 +31,10 @@ class Discovery:
         self.failures: list[Failure] = []
         self.skipped: list[tuple[str, str]] = []
         self._root = settings.root
+        self._is_tracked_only = settings.tracked
+        self._tracked = cache(tracked_files)
         self._excludes = [
-            _patterns(
-                base, [_anchored(p, base) for b, p in settings.exclude if b == base], "exclude"
-            )
+            excluding(base, [_anchored(p, base) for b, p in settings.exclude if b == base])
             for base in dict.fromkeys(base for base, _ in settings.exclude)
         ]
         found: dict[str, str] = {}
@@ -45,14 +43,38 @@ class Discovery:
                 if identity not in found or file == identity:  # The file, rather than a link to it.
                     found[identity] = file
         self.files = sorted(map(shown_path, found.values()))
+        taken = set(self.files)
+        self.skipped = [(name, reason) for name, reason in self.skipped if name not in taken]
 
     def _within(self, path: str) -> Iterator[tuple[str, str]]:
+        """Each file, with its real path."""
         if not os.path.isdir(path):
             yield path, os.path.realpath(path)
             return
+        before = len(self.skipped)
+        if not self._is_tracked_only:
+            yield from self._not_ignored(path)
+        elif self._tracked(path) is None:
+            raise NumlensError(
+                f"cannot tell which files in {shown_path(path)} are tracked: git is missing, or "
+                "it is not in a repository. Leave out --tracked."
+            )
+        if self._is_tracked_only or any(why != "exclude" for _, why in self.skipped[before:]):
+            yield from self._in_the_index(path)
+
+    def _in_the_index(self, folder: str) -> Iterator[tuple[str, str]]:
+        """Git never ignores a file that it tracks."""
+        for file in self._tracked(folder) or ():
+            is_source = file.lower().endswith(_SUFFIXES) and os.path.isfile(file)
+            is_own = _NEVER.isdisjoint(file.removeprefix(folder).split(os.sep))
+            if is_source and is_own and not reason_to_skip(self._excludes, file):
+                yield file, os.path.realpath(file)
+
+    def _not_ignored(self, path: str) -> Iterator[tuple[str, str]]:
         inherited = self._inherited(path)
         # To name a folder is to want it, even if something above it says to pass it over.
-        waiting = [(path, [] if _reason(inherited, path + os.sep) else inherited)]
+        is_ignored = any(reason_to_skip(inherited, each + os.sep) for each in upwards(path))
+        waiting = [(path, [] if is_ignored else inherited)]
         while waiting:
             folder, ignores = waiting.pop()
             entries = self._entries(folder)
@@ -61,7 +83,7 @@ class Discovery:
                 self.skipped.append((shown_path(folder), "a virtual environment"))
                 continue
             if ".gitignore" in names:
-                ignores = ignores + _read(folder, ".gitignore")
+                ignores = ignores + read_ignore_file(folder, ".gitignore")
             real = os.path.realpath(folder)
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
@@ -80,38 +102,21 @@ class Discovery:
             self.failures.append(Failure(path=shown_path(folder), message=message))
             return []
 
-    def _wanted(self, path: str, ignores: list[_Patterns]) -> bool:
-        reason = _reason(self._excludes, path) or _reason(ignores, path)
+    def _wanted(self, path: str, ignores: list[Patterns]) -> bool:
+        reason = reason_to_skip(self._excludes, path) or reason_to_skip(ignores, path)
         if reason:
             self.skipped.append((shown_path(path), reason))
         return not reason
 
-    def _inherited(self, path: str) -> list[_Patterns]:
+    def _inherited(self, path: str) -> list[Patterns]:
         """The ignore files above a folder, up to its repository or else its project."""
         above = list(upwards(path))
         tops = [folder for folder in above if os.path.exists(os.path.join(folder, ".git"))]
         top = tops[0] if tops else self._root if self._root in above else path
-        found = _read(top, os.path.join(".git", "info", "exclude"))
+        found = read_ignore_file(top, os.path.join(".git", "info", "exclude"))
         for folder in reversed(above[1 : above.index(top) + 1]):
-            found += _read(folder, ".gitignore")
+            found += read_ignore_file(folder, ".gitignore")
         return found
-
-
-def _reason(patterns: list[_Patterns], path: str) -> str | None:
-    for base, verdict, reason in reversed(patterns):
-        if path.startswith(base) and (ignored := verdict(path[len(base) :])) is not None:
-            return reason if ignored else None
-    return None
-
-
-def _read(folder: str, name: str) -> list[_Patterns]:
-    path = os.path.join(folder, name)
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-                lines = [line for line in file.read().split("\n") if line and line[0] != "#"]
-            return [_patterns(folder, lines, shown_path(path))] if lines else []
-    return []
 
 
 def _anchored(pattern: str, base: str) -> str:
@@ -120,16 +125,3 @@ def _anchored(pattern: str, base: str) -> str:
         if pattern.startswith(start):
             return "/" + pattern.removeprefix(start)
     return pattern
-
-
-def _patterns(base: str, lines: list[str], reason: str) -> _Patterns:
-    from pathspec import GitIgnoreSpec  # Slow to import, and many projects have no patterns.
-
-    compiled = list(GitIgnoreSpec.from_lines([]).patterns)
-    for line in lines:
-        with suppress(ValueError, re.error):  # Git, too, passes over a broken pattern.
-            compiled += GitIgnoreSpec.from_lines([line]).patterns
-    spec = GitIgnoreSpec(compiled)
-    return _Patterns(
-        base.rstrip(os.sep) + os.sep, lambda path: spec.check_file(path).include, reason
-    )

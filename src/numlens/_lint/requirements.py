@@ -1,26 +1,42 @@
 """Which PyTorch releases a project's files of requirements allow. They are read, and never run."""
 
 import ast
+import json
 import os
 import re
 import tomllib
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 from numlens._catalog import Version
 from numlens._source import reading
 from numlens._source.text import decode_text
+
+T = TypeVar("T")
 
 LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 
 # A lock file runs to megabytes, which tomllib would take a second to parse.
 _LOCKED = re.compile(rb'name = "torch"\s+version = "([0-9]{1,3})\.([0-9]{1,3})')
 _REQUIREMENT = re.compile(
-    r"(?<![\w./-])(?:py)?torch(?:\[[\w, -]*\])?\s*\(?"
+    r"(?<![\w./-])(?:pytorch(?:-[cg]pu)?|torch)(?:\[[\w, -]*\])?\s*\(?"
     r"""(?P<versions>[=<>~!]+\s*v?[0-9][^;"')\]]*)\)?\s*(?:;(?P<marker>.*))?""",
     re.IGNORECASE,
 )
-_COMMENT_OR_OPTION = re.compile(r"#.*|\s--?[a-z].*")
+_CONDA_WITH_A_SPACE = re.compile(r"(pytorch(?:-[cg]pu)?) +(?=[0-9])")
+_WHEEL = re.compile(
+    r"(?<![\w.-])torch-(?P<version>[0-9]+\.[0-9]+)\S*\.whl\S*\s*(?:;(?P<marker>.*))?"
+)
+_INCLUDE = re.compile(r"(?m)^[ \t]*(?:- +)?(?:-[rc]|--requirement|--constraint)[ =]*([^\s#]+)")
+_BUILD_BLOCK = re.compile(r"(?m)^setup_requires\s*=.*(\n[ \t].*)*")
+_NAMES = ("torch", "pytorch", "pytorch-gpu", "pytorch-cpu")
+# Keys and keywords that say nothing of what the project runs with, and those that say it last.
+_SKIPPED = frozenset(
+    ["build-system", "setup_requires", "build-dependencies", "host-dependencies", "cibuildwheel"]
+    + ["extra-build-dependencies", "build-constraint-dependencies", "description"]
+)
+_OPTIONAL = re.compile(r"optional-.*|dependency-groups|extras.*|group|feature|dev.*")
+_COMMENT_OR_OPTION = re.compile(r"(?<!\.whl)#.*|\s--?[a-z].*")
 # The spellings of conda and Poetry, each with that of PEP 440.
 _DIALECTS = (
     (r"\+[\w.]+|(?<=[0-9*])=.*|^\*$", ""),  # A build, or any version.
@@ -52,42 +68,78 @@ def allowed_releases(path: str, data: bytes) -> list[Version]:
     return []
 
 
+def included_by(path: str, data: bytes) -> list[str]:
+    """The files that a list of requirements takes in with ``-r`` or ``-c``."""
+    names = _INCLUDE.findall(decode_text(data) or "") if b"-r" in data or b"-c" in data else []
+    return [os.path.normpath(os.path.join(os.path.dirname(path), name)) for name in names]
+
+
 def _requirements(path: str, data: bytes) -> Iterator[_Requirement]:
     if path.endswith((".toml", "Pipfile")):
         yield from _in_toml(tomllib.loads(data.decode("utf-8-sig")))
+    elif path.endswith("Pipfile.lock"):
+        yield from _in_toml(json.loads(data))
     elif path.endswith(".py"):
-        nodes = ast.walk(reading.parse(reading.decode(path, data)))
-        constants = [node for node in nodes if isinstance(node, ast.Constant)]
-        for node in sorted(constants, key=lambda node: (node.lineno, node.col_offset)):
-            yield from _in_text(node.value) if isinstance(node.value, str) else ()
+        yield from _in_setup(reading.parse(reading.decode(path, data)))
     elif (text := decode_text(data)) is not None:
-        yield from _in_text(text)
+        yield from _in_text(_BUILD_BLOCK.sub("", text))
     else:
         raise ValueError("it is not text")
 
 
+def _in_setup(node: ast.AST) -> Iterator[_Requirement]:
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        yield from _in_text(node.value)
+    children = [(_name_of(child), child) for child in ast.iter_child_nodes(node)]
+    for child in _in_order(children):
+        yield from _in_setup(child)
+
+
+def _name_of(node: ast.AST) -> str:
+    match node:
+        case ast.keyword(arg=str(name)) | ast.Assign(targets=[ast.Name(id=name)]):
+            return name.lower()
+    return ""
+
+
+def _in_order(named: Iterable[tuple[str, T]]) -> list[T]:
+    """What the project always needs, then what is optional, and nothing that only builds it."""
+    kept = [(name, item) for name, item in named if name not in _SKIPPED]
+    return [item for _, item in sorted(kept, key=lambda pair: bool(_OPTIONAL.fullmatch(pair[0])))]
+
+
 def _in_text(text: str) -> Iterator[_Requirement]:
     for line in re.sub(r"\\\r?\n", " ", text).splitlines():
-        if match := _REQUIREMENT.search(_COMMENT_OR_OPTION.sub("", line)):
+        line = _CONDA_WITH_A_SPACE.sub(r"\1=", _COMMENT_OR_OPTION.sub("", line))
+        if match := _WHEEL.search(line):
+            yield _Requirement(f"=={match['version']}.*", match["marker"] or "")
+        elif match := _REQUIREMENT.search(line):
             yield _Requirement(match["versions"], match["marker"] or "")
 
 
 def _in_toml(value: object, key: str = "") -> Iterator[_Requirement]:
     """Requirements in strings, and in tables by name, as Poetry, Pipenv and Pixi write them."""
-    is_torch = key.lower() in ("torch", "pytorch")
+    is_torch = key.lower() in _NAMES
     match value:
         case str(versions) if is_torch and re.match(r"[=<>~!^\s]*[0-9]", versions):
             yield _Requirement(versions)
         case str(text):
             yield from _in_text(text)
         case {"version": str(versions), **rest} if is_torch and versions != "*":
-            yield _Requirement(versions, str(rest.get("markers", "")))
+            markers = [str(rest.get("markers", "")), _python_marker(str(rest.get("python", "")))]
+            yield _Requirement(versions, " and ".join(f"({each})" for each in markers if each))
         case dict():
-            for name, item in value.items():
+            for name, item in _in_order((name, (name, item)) for name, item in value.items()):
                 yield from _in_toml(item, name)
         case list():
             for item in value:
                 yield from _in_toml(item, key)
+
+
+def _python_marker(versions: str) -> str:
+    """Poetry's ``python = "<3.9"`` as a marker."""
+    bounds = re.findall(r"([<>]=?|\^)\s*([0-9.]+)", versions)
+    return " and ".join(f'python_version {sign.replace("^", ">=")} "{n}"' for sign, n in bounds)
 
 
 def _applies(marker: str) -> bool:

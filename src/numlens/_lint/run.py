@@ -72,7 +72,7 @@ class Run:
             common=self.outcome.common,
             is_folded=not self.settings.verbose,
             errors=sorted(self.found.failures + self.outcome.failures, key=lambda e: e.path),
-            scope=counted(len(self.files) - len(self.outcome.failures), "file"),
+            scope=counted(len(self._wholly_linted()), "file"),
             torch_version=str(self.release),
             remarks=[*self._details(), *remarks] if self.settings.verbose else remarks,
             sources=self.sources,
@@ -80,9 +80,7 @@ class Run:
 
     def accept_all(self, baseline: str) -> None:
         """Write the selected findings into the baseline file."""
-        failed = {failure.path for failure in self.outcome.failures}
-        linted = [path for path in self.files if path not in failed]
-        self._baseline(baseline).update(self.selected, linted)
+        self._baseline(baseline).update(self.selected, self._wholly_linted())
 
     def fixable(self, findings: Sequence[Finding]) -> list[Finding]:
         return [f for f in findings if f in self.outcome.fixes]
@@ -100,6 +98,10 @@ class Run:
             edits = [edit for finding in own for edit in self.outcome.fixes[finding].edits]
             files.append(apply_edits(path, data, edits))
         return files
+
+    def _wholly_linted(self) -> list[str]:
+        failed = {failure.path for failure in self.outcome.failures}
+        return [path for path in self.files if path not in failed]
 
     def _baseline(self, path: str) -> Baseline:
         return Baseline(path, self.sources, self.outcome.common)

@@ -15,7 +15,8 @@ from numlens._lint.config import Settings, shown_path
 from numlens._phrases import first_line
 
 _LISTS = re.compile(r"(requirements|constraints).*\.(txt|in)")
-_OTHER_FILES = ("setup.cfg", "setup.py", "Pipfile", "environment.yml", "environment.yaml")
+_OTHER_FILES = ("setup.cfg", "setup.py", "Pipfile.lock", "Pipfile", "pixi.toml")
+_CONDA_FILES = re.compile(r"(env|environment|conda)([-_.].*)?\.ya?ml")
 _MOST_BYTES = 8 << 20  # Of one file. The largest lock files have a few megabytes.
 _INSTALLED = re.compile(r"torch-([0-9]+)\.([0-9]+).*\.(dist|egg)-info")
 
@@ -75,8 +76,17 @@ def _files_of_requirements(root: str) -> list[str]:
     lists = sorted(filter(_LISTS.fullmatch, _names(root)), key=len)
     folder = os.path.join(root, "requirements")
     lists += [os.path.join(folder, name) for name in _names(folder)]
-    names = (*requirements.LOCKS, "pyproject.toml", *lists, *_OTHER_FILES)
-    return list(filter(os.path.isfile, (os.path.join(root, name) for name in names)))
+    conda = sorted(filter(_CONDA_FILES.fullmatch, _names(root)), key=len)
+    names = (*requirements.LOCKS, "pyproject.toml", *lists, *_OTHER_FILES, *conda)
+    found: dict[str, None] = {}
+    waiting = [os.path.join(root, name) for name in reversed(names)]
+    while waiting:
+        if (path := waiting.pop()) not in found and os.path.isfile(path):
+            found[path] = None
+            if path.endswith((".txt", ".in", ".yml", ".yaml")):
+                with suppress(OSError), open(path, "rb") as file:
+                    waiting += reversed(requirements.included_by(path, file.read(_MOST_BYTES)))
+    return list(found)
 
 
 def _allowed_by(path: str, cache: Cache[list[Version] | str]) -> list[Version] | str:
@@ -103,7 +113,9 @@ def _allowed_by(path: str, cache: Cache[list[Version] | str]) -> list[Version] |
 def _installed(root: str) -> Iterator[Version]:
     """From the metadata of the active environment, the project's own, or numlens's."""
     folders = []
-    for prefix in (os.environ.get("VIRTUAL_ENV"), os.path.join(root, ".venv")):
+    active = map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX"))
+    own = (os.path.join(root, ".venv"), os.path.join(root, ".pixi", "envs", "default"))
+    for prefix in (*active, *own):
         if prefix:
             library = os.path.join(prefix, "lib")
             folders += [os.path.join(library, name, "site-packages") for name in _names(library)]

@@ -1,7 +1,9 @@
 """Jupyter notebooks (nbformat 4) as Python text, with IPython's own syntax blanked out."""
 
+import ast
 import json
 import re
+import warnings
 
 from numlens._errors import NumlensError
 
@@ -10,8 +12,14 @@ _PYTHON_CELLS = ("time", "timeit", "capture", "prun", "debug", "python", "python
 _CELL_MAGIC = re.compile(r"\s*%%(\w*)")
 _TIMED = re.compile(r"%(time|timeit|prun) +(?=[A-Za-z_])")
 _ESCAPE = re.compile(r"[%!?,;/]|[\w.*\[\]]+\?\??\s*$|(pip|conda|cd|ls|pwd|cat) +[-\w./~]")
-_CAPTURE = re.compile(r"([\w, ]+=) *[%!]")
+_CAPTURE = re.compile(r"(.+?=) *[%!]")
+_SETS_VARIABLE = re.compile(r"%(?:set_)?env +(\w+)(?: *= *| +)(.+)")
+_PROMPT = re.compile(r"(?m)^(>>>|\.\.\.)( |$)")
 _TOKEN = re.compile(r"\\.?|\"\"\"|'''|[\"'#()\[\]{}]")
+
+
+class OtherLanguage(NumlensError):
+    """A notebook whose cells are not Python."""
 
 
 def code_cells(data: bytes) -> dict[int, str]:
@@ -29,7 +37,7 @@ def code_cells(data: bytes) -> dict[int, str]:
         case {"metadata": {"kernelspec": {"language": str(language)}}} | {
             "metadata": {"language_info": {"name": str(language)}}
         } if "python" not in language.lower():
-            return {}
+            raise OtherLanguage(f"it is skipped, since its language is {language}.")
         case {"cells": list(cells)}:
             texts = {number: _code(cell, number) for number, cell in enumerate(cells, 1)}
             return {number: text for number, text in texts.items() if text is not None}
@@ -59,7 +67,7 @@ def _code(cell: object, number: int) -> str | None:
 
 
 def _without_magics(text: str) -> list[str]:
-    lines = text.split("\n")
+    lines = (_PROMPT.sub("", text) if text.lstrip().startswith(">>> ") else text).split("\n")
     magic = _CELL_MAGIC.match(text)
     if magic and magic[1] not in _PYTHON_CELLS:
         return [""] * len(lines)
@@ -85,11 +93,22 @@ def _python_line(line: str) -> str:
     timed = _TIMED.match(code)
     if timed and not re.match(r"(for|with|if|while)\b", code[timed.end() :]):
         return indent + "0;".ljust(timed.end()) + code[timed.end() :]
+    if variable := _SETS_VARIABLE.match(code):
+        return f"{indent}from os import environ as _; _[{variable[1]!r}] = {variable[2]!r}"
     if _ESCAPE.match(code) and not re.match(r"\w+ +(in|is|if|and|or|not)\b", code):
         return f"{indent}pass"
-    if captured := _CAPTURE.match(code):
+    if (captured := _CAPTURE.match(code)) and _is_python(f"{captured[1]} []"):
         return f"{indent}{captured[1]} []"
     return line
+
+
+def _is_python(code: str) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(code)
+    except (SyntaxError, ValueError):
+        return False
+    return True
 
 
 def _scan(line: str, quote: str, depth: int) -> tuple[str, int]:

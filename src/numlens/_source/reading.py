@@ -9,6 +9,8 @@ import sys
 import tokenize
 import warnings
 from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from numlens._errors import NumlensError
@@ -31,6 +33,8 @@ class PythonText(NamedTuple):
 
     text: str
     cells: list[tuple[int, int]]  # Each code cell's first line, and its number.
+    warnings: Sequence[tuple[int, str]] = ()  # Why a notebook is skipped, after a line.
+    errors: Sequence[str] = ()  # Why some of a notebook's cells are left blank.
 
 
 def is_notebook(path: str) -> bool:
@@ -62,11 +66,7 @@ def encoding_of(data: bytes) -> str:
 
 def decode(path: str, data: bytes) -> PythonText:
     if is_notebook(path):
-        from numlens._source.notebook import as_python, code_cells
-
-        source = PythonText(*as_python(code_cells(data)))
-        check_size(len(source.text), LARGEST_CODE)
-        return source
+        return _decode_notebook(data)
     check_size(len(data), LARGEST_CODE)
     try:
         text = data.decode(encoding_of(data))
@@ -75,6 +75,25 @@ def decode(path: str, data: bytes) -> PythonText:
             f"cannot decode it: {error}. Save it as UTF-8, or declare its encoding."
         ) from error
     return PythonText(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text, [])
+
+
+def _decode_notebook(data: bytes) -> PythonText:
+    """Jupyter compiles each cell alone, so one that is no Python leaves the others to run."""
+    from numlens._source import notebook
+
+    try:
+        text, cells = notebook.as_python(notebook.code_cells(data))
+    except notebook.OtherLanguage as error:
+        return PythonText("", [], [(1, str(error))])
+    check_size(len(text), LARGEST_CODE)
+    lines, errors = text.split("\n"), []
+    for (first, number), (after, _) in pairwise([*cells, (len(lines), 0)]):
+        try:
+            parse(PythonText("\n".join(lines[first - 1 : after - 1]), [(1, number)]))
+        except NumlensError as error:
+            errors.append(f"{error} The other cells are linted.")
+            lines[first - 1 : after - 1] = [""] * (after - first)
+    return PythonText("\n".join(lines), cells, errors=errors)
 
 
 def parse(source: PythonText) -> ast.Module:

@@ -29,9 +29,11 @@ def summarise(source: PythonText, tree: ast.Module) -> Summary:
     scopes = [_close(scope) for scope in file.scopes]
     file.scopes.clear()  # They and the file refer to each other, which would keep the tree alive.
     suppressions, warnings = read_suppressions(source.text)
+    warnings += source.warnings
     imports, is_script = list(file.imports), file.is_script or bool(source.cells)
+    of_cells = (source.cells, list(source.errors))
     return Summary(
-        scopes, file.keys, imports, file.stars, is_script, suppressions, warnings, source.cells
+        scopes, file.keys, imports, file.stars, is_script, suppressions, warnings, *of_cells
     )
 
 

@@ -124,6 +124,7 @@ class Summary(NamedTuple):
     suppressions: dict[int, list[str]]  # By line; 0 is the whole file. "" stands for every code.
     warnings: list[tuple[int, str]]
     cells: list[tuple[int, int]]  # Of a notebook: each code cell's first line, and its number.
+    errors: list[str]  # Of a notebook: why some cells were not read.
 
 
 def variable(name: str, line: int, value: Term) -> VarTerm:
