@@ -39,7 +39,11 @@ class Gradients:
         """The calls that may reach it; none if it may also be called from out of view."""
         model, programs = self._model, self._programs
         is_run = programs.importing(function.module) & ~programs.libraries & ~programs.tests
-        is_hook = conventions.is_forward_pass(function.name) or function.name.endswith("__")
+        name = function.name
+        is_hook = conventions.is_forward_pass(name) or name.endswith("__")
+        is_hook |= (
+            function.is_method and not function.is_private and conventions.is_model_hook(name)
+        )
         if is_hook or not (function.is_private or is_run) or model.callers.is_passed_on(function):
             return []
         scopes = list(model.project.scopes_with(CALLS.format(function.name)))
