@@ -42,7 +42,8 @@ class Baseline:
                 uses = [location_of(finding), *cause.others]
                 by_text = (self._key_at(use, finding.code) in accepted for use in uses)
                 is_new = key[1:] not in anywhere and not any(by_text)
-            new += [finding] * is_new
+            if is_new:
+                new.append(finding)
         return new, len(findings) - len(new)
 
     def update(self, findings: Iterable[Finding], linted: Iterable[str]) -> None:

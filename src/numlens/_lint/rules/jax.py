@@ -86,8 +86,7 @@ def _repeating(index: AbstractValue, arguments: Arguments) -> list[AbstractValue
     """The arrays in an index, if the positions that it selects may repeat."""
     if arguments.at(None, "unique_indices").literal is True or not may_repeat(index):
         return []
-    parts = index.items or () if index.kind == "tuple" else (index,)
-    arrays = [part for part in parts if part.kind not in ("number", "slice", "none")]
+    arrays = [part for part in index.index_parts if part.kind not in ("number", "slice", "none")]
     return [] if any(part.unique or part.dtype == "bool" for part in arrays) else arrays
 
 

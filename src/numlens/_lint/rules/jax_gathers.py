@@ -59,12 +59,13 @@ class _Gathers:
         if (doubts := self._is_differentiated(at.scope)) is None:
             return
         selector = self._model.value(index)
-        parts = selector.items or () if selector.kind == "tuple" else (selector,)
         is_input = is_argument(index) and at.scope.name in self._differentiated
         is_input = (
             is_input and not conventions.is_not_a_tensor(index.word) and selector.dtype is None
         )
-        indices = [part for part in parts if _is_index_array(part, is_array or is_input)]
+        indices = [
+            part for part in selector.index_parts if _is_index_array(part, is_array or is_input)
+        ]
         if not indices or not may_repeat(selector):
             return
         values = self._model.value(array)

@@ -35,9 +35,8 @@ def violation_of(
         and all((name, c.value) in varying for c in use.argument(name).constants)
     }
     doubts += tuple(str(doubt) for doubt in verdict.doubts if doubt not in settled)
-    if (
-        violation.code == "ND103" and violation.mode != "raises"
-    ):  # Most writes are meant not to meet.
+    # Most programs that write by index are built so that no index repeats.
+    if violation.code == "ND103" and violation.mode != "raises":
         doubts += (str(Doubt(Unsure.DATA, NEEDS["repeats"])),)
     return violation._replace(doubts=doubts, notes=violation.notes + _callers(checker, at.scope))
 

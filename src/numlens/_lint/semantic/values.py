@@ -128,6 +128,11 @@ class AbstractValue(NamedTuple):
         parts = self.items or ([self.element] if self.element else [])
         return self.kind == "str" or (self.kind == "tuple" and any(p.has_text for p in parts))
 
+    @property
+    def index_parts(self) -> "tuple[AbstractValue, ...]":
+        """Of an index: what stands between its commas."""
+        return self.items or () if self.kind == "tuple" else (self,)
+
     def repeating(self) -> "AbstractValue":
         """The same, with no promise that its elements are distinct."""
         return self._replace(unique=False, unique_along=None)
