@@ -1,5 +1,6 @@
-"""The optional dependencies, and the message for a missing one."""
+"""The optional dependencies, and the message for one that is missing or too old."""
 
+import sys
 from importlib.util import find_spec
 
 from numlens._errors import NumlensError
@@ -10,15 +11,37 @@ _MODULES = {
     "server": ("pygls",),
     "torch": ("torch", "numpy", "xxhash"),
 }
+OLDEST_JAX = "0.8.2"
 
 
 def require(extra: str, job: str) -> None:
     """Raise, naming the extra to install, unless all that ``job`` needs is there."""
+    if extra == "jax":
+        refuse_old_jax(job)
     missing = [module for module in _MODULES[extra] if find_spec(module) is None]
     if missing:
         raise NumlensError(
             f"{job} needs {', '.join(missing)}. Install the [{extra}] extra: "
             f'run pip install ".[{extra}]" in a clone of numlens.'
+        )
+
+
+def refuse_old_jax(job: str) -> None:
+    """Raise if the JAX that is imported, or else installed, is older than numlens supports."""
+    from importlib import metadata  # These two are slow to import, and the linter starts without.
+
+    from packaging.version import Version
+
+    try:
+        release = getattr(sys.modules.get("jax"), "__version__", None) or metadata.version("jax")
+    except metadata.PackageNotFoundError:
+        return
+    if Version(release).release < Version(OLDEST_JAX).release:
+        raise NumlensError(
+            f"{job} needs JAX {OLDEST_JAX} or later, and this is JAX {release}. To keep that "
+            "release, save str(jax.make_jaxpr(f)(*args)) or jax.jit(f).lower(*args).as_text() to a "
+            "file. In another environment, numlens can decompile, explain and stabilize that "
+            "printed jaxpr or StableHLO."
         )
 
 

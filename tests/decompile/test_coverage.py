@@ -13,8 +13,8 @@ from jax.extend.core import Primitive
 import numlens
 from numlens._decompile.emit.primitives import SPELLINGS
 from numlens._decompile.emit.primitives.unsupported import reason_for
-from numlens._jax.versions import _PRIMITIVES
-from tests.decompile.checks import normal, round_trip
+from numlens._jax.versions.parameters import _PRIMITIVES
+from tests.decompile.checks import cases, normal, round_trip
 
 # Importing jax alone does not load these.
 MODULES = (
@@ -75,7 +75,7 @@ RARE = {
 }
 
 
-@pytest.mark.parametrize("name", RARE)
+@pytest.mark.parametrize("name", cases(RARE, {"scaled_dot": "0.10"}))
 def test_rare_primitives(name):
     round_trip(RARE[name], normal(4, 32))
 

@@ -34,6 +34,8 @@ i / j
 x[1]
 x[:, 1:3]
 x[:-1, ::2]
+x[:, 1::2]
+x.at[:, 1::2].add(1.0)
 x[..., None]
 t[..., -1]
 v[:, None] - v
@@ -185,7 +187,10 @@ def test_an_idiom_comes_back_as_written(expression):
         ("(x > 0).astype('float32') * y", "(x > 0.0).astype(jnp.float32) * y"),
         ("jnp.expand_dims(v, 0)", "v[None]"),
         ("jnp.tensordot(x, y, (0, 0))", "x.T @ y"),
-        ("jax.vmap(lambda row, k: row[k])(x, i)", 'x.at[jnp.arange(3), i].get(mode="clip")'),
+        (
+            "jax.vmap(lambda row, k: row.at[k].get(mode='clip'))(x, i)",
+            'x.at[jnp.arange(3), i].get(mode="clip")',
+        ),
     ],
 )
 def test_only_what_is_exact_is_simplified(written, expected):

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import P, lax
-from jax.sharding import Mesh, NamedSharding, auto_axes, explicit_axes
+from jax.sharding import AxisType, Mesh, NamedSharding, auto_axes, explicit_axes
 
 import numlens
 from tests.decompile.checks import (
@@ -13,6 +13,7 @@ from tests.decompile.checks import (
     assert_same,
     assert_tidy,
     body,
+    cases,
     normal,
     round_trip,
 )
@@ -20,7 +21,7 @@ from tests.decompile.checks import (
 DEVICES = np.array(jax.devices())
 RING = Mesh(DEVICES, ("i",))
 GRID = Mesh(DEVICES[[[0, 2], [1, 3]]], ("a", "b"))
-EXPLICIT = jax.make_mesh((2, 2), ("a", "b"))
+EXPLICIT = jax.make_mesh((2, 2), ("a", "b"), (AxisType.Explicit,) * 2)
 X = normal(8, 4)
 SHIFT = [(n, (n + 1) % 4) for n in range(4)]
 
@@ -59,7 +60,7 @@ def on_ring(fn, **options):
     return jax.jit(jax.shard_map(fn, mesh=RING, in_specs=P("i"), out_specs=P("i"), **options))
 
 
-@pytest.mark.parametrize("name", COLLECTIVES)
+@pytest.mark.parametrize("name", cases(COLLECTIVES, {"invariant gather": "0.10"}))
 def test_collectives(name):
     assert_tidy(round_trip(on_ring(COLLECTIVES[name]), X).source)
 

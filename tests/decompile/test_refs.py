@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
+from jax.experimental import pallas as pl
 
 import numlens
 from tests.decompile.checks import (
@@ -13,6 +14,7 @@ from tests.decompile.checks import (
     body,
     normal,
     round_trip,
+    since,
 )
 
 X = normal(6, 3)
@@ -42,7 +44,7 @@ def repeated_indices(x, i):
 @jax.jit
 def moving_window(x, i):
     ref = jax.new_ref(x)
-    ref[jax.ds(i, 2)] = -ref[jax.ds(i + 1, 2)]
+    ref[pl.ds(i, 2)] = -ref[pl.ds(i + 1, 2)]
     return ref[...]
 
 
@@ -75,7 +77,15 @@ def emptied(x, i):
 
 @pytest.mark.parametrize(
     "fn",
-    [read_then_write, strided, repeated_indices, moving_window, nested_view, in_a_loop, emptied],
+    [
+        read_then_write,
+        strided,
+        repeated_indices,
+        moving_window,
+        nested_view,
+        in_a_loop,
+        pytest.param(emptied, marks=since("0.10")),
+    ],
 )
 def test_round_trip(fn):
     assert_tidy(round_trip(fn, X, jnp.int32(1)).source)
@@ -109,7 +119,7 @@ def test_a_captured_ref_is_refused():
         numlens.decompile(lambda x: ref[...] + x)(X)
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 12, 2), reason="a Ref has no such option")
+@since("0.12.2")
 def test_a_ref_without_derivatives_stays_so():
     def function(x):
         return x * jax.new_ref(x, grad=False)[...]

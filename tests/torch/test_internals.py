@@ -25,3 +25,16 @@ def test_without_a_private_name_it_degrades_and_says_so(source, numlens_command)
 def test_without_an_essential_name_it_refuses():
     with pytest.raises(numlens.NumlensError, match=r"has no torch\._ops\.Gone\. Use a newer"):
         internals._require("torch._ops", "Gone")
+
+
+@pytest.mark.parametrize("release", ["2.2.2", "2.40.0+cpu"])
+@pytest.mark.parametrize("command", ["trace", "replay", "explain", "compare script.py"])
+def test_a_release_that_has_not_been_run_is_named(source, numlens_command, command, release):
+    script = source("""
+        weight = torch.ones(3, requires_grad=True)
+        weight.sum().backward(); torch.optim.SGD([weight], 0.1).step()
+    """)
+    claim = f"import torch; torch.__version__ = {release!r}\n"
+    script.path.write_text(claim + script.path.read_text())
+    run = numlens_command(*command.split(), "--format", "json", "script.py")
+    assert f"and this is {release}." in " ".join(run.report["remarks"])

@@ -115,6 +115,8 @@ CASES = {
         with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
             y = F.scaled_dot_product_attention(q, q, q)
         back(y)
+        back(torch.softmax(q @ q.mT, -1) @ q), back(nn.MultiheadAttention(4, 2)(*[q[0]] * 3)[0])
+        back(nn.TransformerEncoderLayer(4, 2, 8)(q[0]))  # here
     """,
     "least squares": """
         square = v.view(6, 4)

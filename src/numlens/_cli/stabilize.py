@@ -128,6 +128,8 @@ def _write_module(
         program = stable_program(call, budget := Budget(timeout, note))
     text = changes(program.repairs, program.remaining, wants_colour(sys.stderr), budget.timeout)
     print(text, file=sys.stderr, flush=True)
+    for remark in program.remarks:
+        note(remark)
     deliver_program(program, output, request.words)
     if plot is not None and program.repairs:
         program.plot(plot.path())
@@ -179,6 +181,8 @@ def _hand_over(repair: "SourceRepair", writes: bool, output: OutputFile | None) 
     files, colour = repair.changes, wants_colour(sys.stderr)
     text = changes(repair.repairs, repair.remaining, colour, repair.timeout, repair.unwritten)
     print(text, file=sys.stderr, flush=True)
+    for remark in repair.remarks:
+        note(remark)
     deliver_diff(files.diff(), output)
     for path in files.installed():
         note(whose(path))

@@ -35,7 +35,9 @@ def run_named(text: str, ranks: Ranks) -> RunCommand | Path:
                 "Save a run with `numlens compare --save`."
             )
     try:
-        words = [text] if os.path.isfile(text) else shlex.split(text, posix=os.name == "posix")
+        # On Windows a backslash is part of a path, and escapes nothing.
+        escaped = text.replace("\\", "\\\\") if os.name == "nt" else text
+        words = [text] if os.path.isfile(text) else shlex.split(escaped)
     except ValueError as error:
         raise NumlensError(f"cannot read the command {text}: {str(error).lower()}.") from None
     environment = {}

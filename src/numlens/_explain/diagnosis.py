@@ -20,7 +20,8 @@ from numlens._explain.shadow.frames import ShadowFrame, given, paired
 from numlens._explain.shadow.fusing import FusingBackend
 from numlens._explain.shadow.primitives import OPAQUE
 from numlens._explain.zeroed_slopes import zeroed_slopes
-from numlens._ir import Graph, all_operations
+from numlens._ir import Graph, all_operations, subgraphs
+from numlens._phrases import few
 
 _FUSED = (
     "under jit, a product goes into the next sum without being rounded, so numbers that should "
@@ -158,8 +159,30 @@ def remarks_on(frame: ShadowFrame, accuracy: bool = True) -> Iterator[str]:
     for _, loop in frame.endless:
         at = f" at {loop.origin.own}" if loop.origin else ""
         yield f"the loop{at} would never end, so numlens left it."
+    products = filter(None, map(frame.backend.product_precision, all_operations(frame.graph)))
+    for precision in dict.fromkeys(products) if accuracy else ():
+        yield (
+            f"float32 products run in {precision.name} here, so what follows from them may be off "
+            f"by {precision.tolerance:.0%}. To judge it as float32, set "
+            "JAX_DEFAULT_MATMUL_PRECISION=highest."
+        )
+    if accuracy and (unchecked := _no_more_precise(frame)):
+        yield (
+            f"not seen: lost accuracy in {unchecked}. There the shadow is only float64, as the "
+            "values are, so only NaNs and infinities were checked."
+        )
     if accuracy and np.isfinite(largest := frame.system.largest):
         yield (
             f"not seen: lost accuracy in arrays of more than {largest:,} elements. They were "
             "checked only for NaNs and infinities."
         )
+
+
+def _no_more_precise(frame: ShadowFrame) -> str:
+    """The first few of the operations whose shadow is no more precise than their values."""
+    return few(
+        ("the loop" if any(subgraphs(operation)) else name_of(operation.primitive))
+        + (f" at {operation.origin.own}" if operation.origin else "")
+        for operation in frame.no_more_precise
+        if operation.primitive not in OPAQUE
+    )

@@ -45,6 +45,12 @@ def precision_of(dtype: DTypeLike) -> Precision:
     return Precision(np.dtype(dtype).name, eps, tiny, float(info.max), tolerance, floor)
 
 
+TF32 = precision_of(np.float32)._replace(
+    name="TF32", eps=precision_of(np.float16).eps, tolerance=precision_of(np.float16).tolerance
+)
+"""What a GPU multiplies float32 matrices in: the range of float32, with the digits of float16."""
+
+
 @cache
 def is_float(dtype: np.dtype) -> bool:
     return Type(dtype, ()).family == "float"

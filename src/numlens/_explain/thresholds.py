@@ -12,6 +12,10 @@ any float64, with hundreds of bits to spare."""
 EXACT_WORK = 40_000
 """The most operations on single numbers that get an mpmath shadow: about half a second."""
 
+SPECIAL_WORK = 100_000
+"""The most values of ``erf``, ``lgamma`` and their kin that mpmath computes for a larger float64
+program: several seconds."""
+
 SHORT_LOOP = 64
 """The most steps that are run one by one. Past this, compiling the body is quicker."""
 
@@ -23,7 +27,8 @@ ENDLESS_STEPS = 10_000
 endless. Solvers that have a limit of their own set it lower."""
 
 SHADOWED_ELEMENTS = 20_000_000
-"""The elements that get a float64 shadow in one run: 160 MB. The largest arrays go without."""
+"""The elements that get a shadow in one run: 160 MB of float64, or three times that for a float64
+program. The largest arrays go without."""
 
 MEMORY_SHARE = 0.5
 """The share of the machine's memory that the values of one run may take."""

@@ -16,9 +16,9 @@ from numlens._explain.blame.symptoms import Symptoms
 from numlens._explain.blame.wording import located
 from numlens._explain.faults import Fault, FaultKind
 from numlens._explain.number_text import number
+from numlens._explain.shadow.arithmetic import COMPARISONS
 from numlens._explain.shadow.budget import work
 from numlens._explain.shadow.frames import ShadowFrame, paired
-from numlens._explain.shadow.primitives import COMPARISONS
 
 _AT_ZERO = ("abs", "sign")
 _CHOICES = (COMPARISONS.keys() - {"is_finite"}) | {"max", "min", *_AT_ZERO}

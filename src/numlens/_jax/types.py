@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from jax.extend import core
 
 from numlens._errors import Unsupported
 from numlens._ir import Constant, Type
 from numlens._jax import internals
+from numlens._jax.versions.interface import is_token
 
 _PYTHON_TYPES = {"int": int, "float": float, "complex": complex}
 
 
 def type_of(aval: jax.core.AbstractValue) -> Type:
-    if isinstance(aval, core.AbstractToken):
+    if is_token(aval):
         return Type(np.dtype(np.void), (), kind="token")
     if isinstance(aval, jax.ref.AbstractRef):
         return type_of(aval.inner_aval)._replace(kind="ref")

@@ -25,7 +25,7 @@ _BOOTSTRAP = """(lambda sys, load: (
     spec.loader.exec_module(sys.modules["numlens"]),
     load("numlens._launch.child").main(sys.argv[2]),
 ))(__import__("sys"), lambda name: __import__(name, fromlist=["__name__"]))"""
-_POSIX = os.name == "posix"
+_HAS_GROUPS = hasattr(os, "killpg")  # Windows has none, and cannot send Ctrl-C to one process.
 _CTRL_C_GRACE = 1.0  # Seconds in which a script that got the terminal's Ctrl-C usually ends.
 _SAVING_GRACE = 3 * GRACE  # A script that runs only once may want to save its work.
 
@@ -47,7 +47,7 @@ class ScriptProcess:
         stdout: int | None,
         stderr: int | None,
     ) -> None:
-        self._own_group = own_group and _POSIX
+        self._own_group = own_group and _HAS_GROUPS
         self._process = subprocess.Popen(
             _command(folder),
             env={**os.environ, **environment},
@@ -69,7 +69,7 @@ class ScriptProcess:
             self._signal_group(signal.SIGINT)
             self.wait(GRACE)
         elif self.wait(_CTRL_C_GRACE) is None:  # A second Ctrl-C would cut its exit short.
-            self._process.send_signal(signal.SIGINT if _POSIX else signal.SIGTERM)
+            self._process.send_signal(signal.SIGINT if _HAS_GROUPS else signal.SIGTERM)
             self.wait(_SAVING_GRACE)
 
     def end(self) -> None:

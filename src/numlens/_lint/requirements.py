@@ -70,7 +70,9 @@ def allowed_releases(path: str, data: bytes) -> list[Version]:
 
 def included_by(path: str, data: bytes) -> list[str]:
     """The files that a list of requirements takes in with ``-r`` or ``-c``."""
-    names = _INCLUDE.findall(decode_text(data) or "") if b"-r" in data or b"-c" in data else []
+    letters = data.replace(b"\0", b"")  # Decoding is slow to start, and most files include none.
+    may_include = b"-r" in letters or b"-c" in letters
+    names = _INCLUDE.findall(decode_text(data) or "") if may_include else []
     return [os.path.normpath(os.path.join(os.path.dirname(path), name)) for name in names]
 
 

@@ -96,7 +96,9 @@ def summarise_files(
 
     To spawn processes, the caller's main module must be importable.
     """
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     processes = min(cores, len(paths), size // _BYTES_A_PROCESS, _MOST_PROCESSES)
     method = "fork" if _can_fork() else "spawn" if may_spawn else None
     done = 0
@@ -134,6 +136,6 @@ def _leave_interrupts_to_parent() -> None:
 def _can_fork() -> bool:
     """Forking is safe only with one thread, which a process that has loaded PyTorch seldom has."""
     try:
-        return sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1
+        return hasattr(os, "fork") and len(os.listdir("/proc/self/task")) == 1
     except OSError:
         return False

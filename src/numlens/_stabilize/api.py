@@ -14,7 +14,7 @@ from numlens._decompile.generated import GeneratedModule
 from numlens._decompile.pipeline import generate_module
 from numlens._errors import NumlensError
 from numlens._explain.api import explanation_of, fault_finder_of
-from numlens._explain.diagnosis import Diagnosis, FaultFinder
+from numlens._explain.diagnosis import Diagnosis, FaultFinder, remarks_on
 from numlens._explain.faults import Fault
 from numlens._explain.jax_backend import allowing_nans
 from numlens._explain.report import line_of
@@ -67,7 +67,7 @@ def stable_program(call: Invocation, budget: Budget) -> StableProgram:
     with allowing_nans():
         target, fault_finder, first = examined(call)
         if not first.faults:
-            return StableProgram(_module(target, target.primal.graph, []))
+            return StableProgram(_module(target, target.primal.graph, []), remarks=_remarks(first))
 
         def from_source() -> StableProgram | None:
             source = SourceSubject(target, fault_finder)
@@ -101,10 +101,16 @@ def source_repair(call: Invocation, budget: Budget) -> SourceRepair:
         subject = SourceSubject(target, fault_finder)
         driver = RepairDriver(subject, fault_finder.leaves, first, budget)
         if not driver.repair():
-            return SourceRepair(Changes(), [], first.faults, subject.unwritten, budget.timeout)
+            left = first.faults, subject.unwritten, budget.timeout, _remarks(first)
+            return SourceRepair(Changes(), [], *left)
         driver.harden()
-        repairs, faults = [change.repair for change in driver.changes], driver.diagnosis.faults
-        return SourceRepair(subject.changes, repairs, faults, subject.unwritten, budget.timeout)
+        last = driver.diagnosis
+        left = last.faults, subject.unwritten, budget.timeout, _remarks(last)
+        return SourceRepair(subject.changes, [change.repair for change in driver.changes], *left)
+
+
+def _remarks(diagnosis: Diagnosis) -> list[str]:
+    return list(remarks_on(diagnosis.symptoms.frame))
 
 
 def examined(call: Invocation) -> tuple[RepairTarget, FaultFinder, Diagnosis]:
@@ -149,9 +155,8 @@ def _program(
     if small and not _holds(jax.jit(Program(module)), target.whole, driver.diagnosis, 0.1):
         notes.append("Under jax.jit, XLA rearranges this source, and its result changes.")
         module = _module(target, graph, list(dict.fromkeys(notes)))
-    return StableProgram(
-        module, repairs, remaining, [change.error_curve for change in driver.changes], diff
-    )
+    curves = [change.error_curve for change in driver.changes]
+    return StableProgram(module, repairs, remaining, curves, diff, _remarks(driver.diagnosis))
 
 
 def _can_jit(traced: Traced) -> bool:

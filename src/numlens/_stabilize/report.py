@@ -37,6 +37,7 @@ class SourceRepair(NamedTuple):
     remaining: Sequence[Fault]
     unwritten: Sequence[Unwritten] = ()
     timeout: float | None = None
+    remarks: Sequence[str] = ()
 
 
 def why_not(fault: Fault, timeout: float | None) -> str:

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 class StableProgram(Program):
     """A repaired function. ``repairs`` is empty if it was right already.
 
-    ``remaining`` holds the faults that still reach the result.
+    ``remaining`` holds the faults that still reach the result, and ``remarks`` says what could not
+    be checked.
     """
 
     def __init__(
@@ -29,9 +30,11 @@ class StableProgram(Program):
         remaining: Sequence[Fault] = (),
         sweeps: Sequence[Callable[[], "ErrorCurve"] | None] = (),
         diff: Callable[[], str] = str,
+        remarks: Sequence[str] = (),
     ) -> None:
         super().__init__(module)
         self.repairs, self.remaining = tuple(repairs), tuple(remaining)
+        self.remarks = tuple(remarks)
         self._sweeps, self._diff = sweeps, diff
 
     @cached_property

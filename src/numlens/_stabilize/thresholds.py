@@ -170,7 +170,7 @@ MOST_COUNTEREXAMPLES = 6
 
 EXACT_REGION_WORK, EXACT_FUNCTION_WORK = 400, 5000
 """The most operations on single numbers that mpmath runs: for every sample of a region, and once
-for a whole function. Anything larger is run in long double."""
+for a whole function. Anything larger is run in double-double."""
 
 BASE_BITS, BITS_PER_MAGNITUDE, MOST_BITS = 420, 4, 3400
 """mpmath's precision: enough for a difference with a step of 2 ** -170, and for cancellation to
@@ -185,7 +185,7 @@ LIMIT_BITS = 1800
 MOST_LOOP_STEPS = 5000
 """A longer loop would take the reference many seconds, so it gives no answer."""
 
-MOST_LONG_SLOPES = 8
+MOST_SLOPES_WHEN_LARGE = 8
 """The inputs of a large function whose slopes are checked. Each costs two runs of all of it."""
 
 MOST_FAST_ZEROS = 3
@@ -272,7 +272,7 @@ MOST_ROUNDS, ATTEMPTS = 24, 2
 second fault can spoil the same elements."""
 
 SLOPE_TOLERANCE = 1e-2
-"""For a slope that a rewrite chose. Differences in long double are no more accurate at a limit."""
+"""For a slope that a rewrite chose. A large function's differences are no better at a limit."""
 
 SLOPE_FLOOR_SHARE, SLOPE_FLOOR = 1e-3, 1e-6
 """Such a slope may truly be zero, so it is compared with this share of the value, plus this."""

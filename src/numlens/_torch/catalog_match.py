@@ -18,9 +18,9 @@ from numlens._catalog import (
     wording,
 )
 from numlens._catalog.model import Test
-from numlens._source import Location
 from numlens._torch.operators import CallOrigin, DispatchedCall, Operator, kernel_of
-from numlens._torch.sites import StackLocator
+from numlens._torch.releases import ATTENTION_HAS_OWN_SOFTMAX
+from numlens._torch.sites import CallStack, StackLocator
 
 _FUSED_ATTENTION = "_scaled_dot_product_flash_attention_backward"
 _FUSED_BACKENDS = ("flash_sdp_enabled", "mem_efficient_sdp_enabled", "cudnn_sdp_enabled")
@@ -76,11 +76,14 @@ class CatalogMatcher:
         self._locator = locator
         self._candidates: dict[Operator, tuple[ActiveEntry, ...]] = {}
         self._known: dict[tuple[object, ...], list[Match]] = {}
-        self._unfused_attention: set[Location] = set()
+        self._unfused_attention: set[CallOrigin] = set()
+        self._latest_product: CallStack | None = None
 
     def of(self, call: DispatchedCall) -> list[Match]:
         """The entries that a call's arguments satisfy: at most one for each set of devices."""
         operator = call.operator
+        if operator.name == "bmm" and not ATTENTION_HAS_OWN_SOFTMAX:
+            self._latest_product = call.origin().stack
         if (candidates := self._candidates.get(operator)) is None:
             candidates = self._candidates[operator] = _candidates_for(operator)
         if not candidates:
@@ -110,16 +113,20 @@ class CatalogMatcher:
 
         The gradient of its softmax then stands for that kernel.
         """
-        sites = self._unfused_attention
-        if call.operator.name == "_safe_softmax":
+        known, name = self._unfused_attention, "scaled_dot_product_attention"
+        if self._is_attentions_softmax(call):
             if call.args[0].is_cpu and _cuda_could_fuse(call.args[0].dtype):
-                sites.add(call.origin().stack.site)
-        elif call.backward and sites and call.operator.name == "_softmax_backward_data":
-            origin, name = call.origin(), "scaled_dot_product_attention"
-            if origin.operator == "_safe_softmax" and origin.stack.site in sites:
-                fused = _by_kernel().get((_FUSED_ATTENTION, ""), ())
-                return [Match(active, origin, name, name) for active in fused]
+                known.add(call.origin())
+        elif known and call.operator.name == "_softmax_backward_data" and call.origin() in known:
+            fused = _by_kernel().get((_FUSED_ATTENTION, ""), ())
+            return [Match(active, call.origin(), name, name) for active in fused]
         return []
+
+    def _is_attentions_softmax(self, call: DispatchedCall) -> bool:
+        """Where it is the ordinary one, it follows a product within one call from Python."""
+        if ATTENTION_HAS_OWN_SOFTMAX:
+            return call.operator.name == "_safe_softmax"
+        return call.operator.name == "_softmax" and call.origin().stack == self._latest_product
 
 
 @cache

@@ -19,6 +19,7 @@ from torch.autograd.graph import Node
 
 from numlens._errors import NumlensError
 from numlens._patching import replaced
+from numlens._torch.releases import release_remarks
 
 if TYPE_CHECKING:
     from torch._C import DispatchKey, FunctionSchema
@@ -111,8 +112,8 @@ def _require(module: str, path: str) -> type:
 
 
 def losses() -> list[str]:
-    """A sentence for each thing that this release of PyTorch keeps numlens from doing."""
-    return [
+    """A sentence for each thing that this release of PyTorch may keep numlens from doing."""
+    return release_remarks() + [
         f"torch {torch.__version__} has no {name}, so {_LOSSES[loss]}."
         for loss, name in _gone.items()
     ]

@@ -29,6 +29,7 @@ from numlens._torch.operators import (
     tensors,
 )
 from numlens._torch.origins import NodeOriginsByThread
+from numlens._torch.releases import SUBCLASSING_FAILS_UNDER_A_MODE
 from numlens._torch.script_errors import belongs_to_script
 from numlens._torch.sites import StackLocator
 from numlens._torch.unobserved import Unobserved
@@ -103,6 +104,8 @@ class Watcher:
             stack.enter_context(replaced(threading.Thread, "start", self._start_thread))
             stack.enter_context(starts.noticing_starts(self.note_process))
             stack.callback(when_imported(internals.DYNAMO, partial(self._note_compiled, stack)))
+            if SUBCLASSING_FAILS_UNDER_A_MODE:
+                stack.enter_context(replaced(torch.Tensor, "as_subclass", self._run_unobserved))
             self._origins.start_thread()
             stack.enter_context(self._mode)
             self._observer = observer
@@ -164,6 +167,12 @@ class Watcher:
             self.stop()
             if internals.innermost_mode() is self._mode:
                 internals.pop_mode()
+
+    def _run_unobserved(
+        self, function: Callable[..., object], /, *args: object, **kwargs: object
+    ) -> object:
+        with self.suspended():
+            return function(*args, **kwargs)
 
     def _note_compiled(self, stack: ExitStack) -> None:
         stack.callback(internals.noticing_compiled(self.unobserved.saw_compiled))

@@ -13,6 +13,7 @@ from numlens._error_messages import error_message
 from numlens._errors import NumlensError
 from numlens._explain.faults import Fault, FaultKind
 from numlens._explain.report import line_of
+from numlens._extras import refuse_old_jax
 from numlens._launch.imports import when_imported
 from numlens._watch.outcome import WatchOutcome
 
@@ -76,6 +77,8 @@ class WatchSession:
         try:
             if threading.current_thread() is not threading.main_thread():
                 raise NumlensError(f"a thread imported {framework}. Import it in the main thread.")
+            if framework == "jax":
+                refuse_old_jax("watching a JAX program")
             module = import_module(f"{__package__}.for_{framework}.watch")
             watch = getattr(module, _WATCHES[framework])(self)
             stack.enter_context(watch.watching())

@@ -127,13 +127,39 @@ def _column(column: Atom, wrapped: bool) -> object:
     return method(found, "reshape", shape)
 
 
+def _strided(op: Operation, axes: Sequence[int]) -> list[slice | None]:
+    """For each indexed axis, the slice with a step that its index is, if it is one."""
+    operand, indices = op.inputs[:2]
+    joined = made_by(indices, "concatenate")
+    columns = joined.inputs if joined else [indices]
+    if len(columns) != len(axes):
+        return []
+    sizes = (operand.type.shape[axis] for axis in axes)
+    return list(map(_as_slice, columns, sizes))
+
+
+def _as_slice(column: Atom, size: int) -> slice | None:
+    """JAX makes the index of such a slice as ``start + step * arange(count)``."""
+    counter, found = through(unstretched(column), "reshape"), {"add": 0, "mul": 1}
+    for primitive in found:
+        if (made := made_by(counter, primitive)) and type(n := number(made.inputs[0])) is int:
+            counter, found[primitive] = made.inputs[1], n
+    start, step = found.values()
+    if step < 2 or not made_by(counter, "iota") or len(counter.type.shape) != 1:
+        return None
+    return _range(start, start + step * (counter.type.shape[0] - 1) + 1, step, size)
+
+
 def _subscripts(
     op: Operation, axes: Sequence[int], windows: dict[int, int]
 ) -> Iterator[tuple[list[object], dict[str, object]]]:
     """Guesses at the keys and options of a gather or scatter. ``windows`` has the kept axes."""
     operand, indices = op.inputs[:2]
-    for wrapped in (True, False):
-        columns = dict(zip(axes, _columns(indices, wrapped), strict=True))
+    guesses = [(wrapped, _columns(indices, wrapped)) for wrapped in (True, False)]
+    if any(ranges := _strided(op, axes)):
+        guesses.insert(0, (True, [a or b for a, b in zip(ranges, guesses[0][1], strict=True)]))
+    for wrapped, keys_of_axes in guesses:
+        columns = dict(zip(axes, keys_of_axes, strict=True))
         keys: list[object] = []
         for axis, size in enumerate(operand.type.shape):
             start = columns.get(axis, 0)

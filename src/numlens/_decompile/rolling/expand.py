@@ -8,7 +8,7 @@ from numlens._decompile.simplify.layout import without_ones
 from numlens._decompile.simplify.schedule import scheduled
 from numlens._ir import Atom, Constant, Graph, Operation, Value
 from numlens._ir.rewrite import inline, made_by, map_graphs
-from numlens._jax.versions import is_inlined_late
+from numlens._jax.versions.parameters import is_inlined_late
 
 # These only rearrange or convert one operand, so they cost a reader next to nothing.
 RESHAPING = frozenset(

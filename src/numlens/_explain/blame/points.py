@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from numlens._explain.precision import relative_error
+from numlens._explain.precision import Precision, precision_of, relative_error
 from numlens._explain.shadow import integers
 from numlens._explain.shadow.backend import Pair
 from numlens._explain.shadow.frames import ShadowFrame
@@ -53,6 +53,12 @@ class RunPoint:
     @property
     def error(self) -> float:
         return float(relative_error(self.got, self.want))
+
+    @property
+    def precision(self) -> Precision:
+        """The format that a float was computed in: its dtype, unless it is a coarser product."""
+        product = self.frame.backend.product_precision(self.operation) if self.operation else None
+        return product or precision_of(self.atom.type.dtype)
 
     @property
     def element(self) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from numlens._explain import thresholds
 from numlens._explain.precision import Precision, precision_of
+from numlens._explain.shadow.backend import Backend
 from numlens._explain.shadow.frames import ShadowFrame
 from numlens._explain.shadow.moves import MOVES
 from numlens._ir import Atom, Call, Graph, all_operations, control_of, subgraphs
@@ -88,7 +89,7 @@ def a_few(which: np.ndarray) -> list[int]:
 
 
 def coarsest_precisions(
-    graph: Graph, given: Sequence[Precision | None] = ()
+    backend: Backend, graph: Graph, given: Sequence[Precision | None] = ()
 ) -> list[Precision | None]:
     """For each output, the coarsest format that any number on the way to it was rounded to.
 
@@ -98,14 +99,14 @@ def coarsest_precisions(
     for operation in graph.operations:
         operands = [known.get(atom) for atom in operation.inputs]
         if isinstance(call := control_of(operation), Call):
-            results = coarsest_precisions(call.body, call.arguments(operands))
+            results = coarsest_precisions(backend, call.body, call.arguments(operands))
         else:
             inner = [op for graph in subgraphs(operation) for op in all_operations(graph)]
             made = (
                 v for op in (operation, *inner) if op.primitive not in MOVES for v in op.outputs
             )
             formats = [precision_of(value.type.dtype) for value in made if value.type.inexact]
-            every = [*operands, *formats]
+            every = [*operands, *formats, *map(backend.product_precision, (operation, *inner))]
             results = [_coarsest(every) if any(every) else None] * len(operation.outputs)
         pairs = zip(operation.outputs, results, strict=True)
         known.update((value, result) for value, result in pairs if value.type.inexact)

@@ -34,7 +34,7 @@ class Symptoms:
         self, frame: ShadowFrame, names: Sequence[str], blames_masks: bool = False
     ) -> None:
         self.frame, self._names = frame, names
-        precisions = coarsest_precisions(frame.graph)
+        precisions = coarsest_precisions(frame.backend, frame.graph)
         self.results = [
             ResultArray(frame, number, precisions[number])
             for number, atom in enumerate(frame.graph.outputs)
@@ -106,7 +106,9 @@ class Symptoms:
             return False
         if cause.kind == FaultKind.UNDERFLOW and not cause.in_derivative:
             return True
-        is_zero = abs(result.want[place]) < thresholds.TRUE_ZERO * result.precision.eps * gap
+        eps = result.precision.eps
+        zero_below = max(thresholds.TRUE_ZERO * eps, self.frame.system.error / eps) * gap
+        is_zero = abs(result.want[place]) < zero_below
         if is_zero or not _is_users_own(cause):
             return wrong_at_scale and bool(gap > self._noise(result))
         many = max(thresholds.COMMON_COUNT, thresholds.COMMON_SHARE * result.got.size)
@@ -128,7 +130,8 @@ class Symptoms:
                     size = max(eps, precision_of(value.type.dtype).eps)
                     nudge = random.normal(size=value.type.shape) * size
                     actual, shadow = args[n]
-                    args[n] = Pair(actual, np.asarray(shadow + shadow * frame.system.lift(nudge)))
+                    nudged = frame.system.functions["fma"](shadow, frame.system.lift(nudge), shadow)
+                    args[n] = Pair(actual, np.asarray(nudged))
             again = ShadowFrame(frame.backend, frame.system, frame.graph, args)
             for result in self._shadowed:
                 change = np.abs(again.views(result.atom)[1] - result.want)

@@ -201,7 +201,7 @@ def _largest_loss(end: Trail) -> Trail:
             sudden = trail is end or trail.point.error > max(SUDDEN_GROWTH * before, SUDDEN_ERROR)
             if sudden and has_underflowed(trail.point):
                 return trail
-            eps = precision_of(trail.point.atom.type.dtype).eps
+            eps = trail.point.precision.eps
             steps.append((min(trail.point.error, 1) / max(before, eps), trail))
             before = min(trail.point.error, 1)
     return max(steps, key=lambda step: step[0])[1] if steps else end

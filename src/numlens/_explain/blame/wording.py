@@ -18,7 +18,6 @@ from numlens._explain.blame.underlying import underlying
 from numlens._explain.blame.walk import PASSIVE, zero_trail
 from numlens._explain.faults import Fault, FaultKind
 from numlens._explain.number_text import index_text, number
-from numlens._explain.precision import precision_of
 from numlens._explain.shadow.arithmetic import LARGEST, SMALLEST
 from numlens._explain.thresholds import ENORMOUS, LONGEST_CHAIN, VISIBLE_ERROR
 from numlens._ir import Origin, Value
@@ -103,7 +102,7 @@ def located(fault: Fault, origin: Origin | None) -> Fault:
 
 
 def _digits_lost(point: RunPoint) -> int:
-    precision = precision_of(point.atom.type.dtype)
+    precision = point.precision
     return min(precision.digits, max(1, round(log10(max(min(point.error, 1) / precision.eps, 1)))))
 
 
@@ -137,10 +136,10 @@ def _message(cause: Cause, kind: FaultKind, inputs: dict[Value, str]) -> str:
     if kind == FaultKind.UNDERFLOW:
         return f"{where}{formula(point)} underflows {dtype}"
     if kind == FaultKind.CANCELLATION:
-        digits = precision_of(dtype).digits
+        digits, name = point.precision.digits, point.precision.name
         lost = _digits_lost(point)
         share = f"all {digits}" if lost == digits else f"{lost} of the {digits}"
-        return f"{where}{formula(point)} loses {share} digits of {dtype}"
+        return f"{where}{formula(point)} loses {share} digits of {name}"
     if kind == FaultKind.SINGULAR_DERIVATIVE:
         return _singular(cause) or f"the derivative divides by zero: {equation(point)}"
     if kind == FaultKind.DIVISION_BY_ZERO:

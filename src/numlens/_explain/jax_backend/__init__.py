@@ -11,6 +11,7 @@ from numlens._decompile import execute
 from numlens._decompile.execute import Operand, Runner
 from numlens._errors import NumlensError
 from numlens._explain.jax_backend.loops import JaxLoop
+from numlens._explain.jax_backend.products import product_precision as product_precision
 from numlens._explain.jax_backend.runners import WideRunner, on_host, widened
 from numlens._explain.shadow.arithmetic import MP, Arithmetic
 from numlens._explain.shadow.frames import given

@@ -1,10 +1,12 @@
-"""The two number systems in which a shadow is computed: wide floats, and mpmath's."""
+"""What a number system for shadows offers, and two of them: float64, and mpmath's numbers."""
 
 import math
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import cache, partial, reduce
+from typing import Protocol, TypeVar
 
 import mpmath
 import numpy as np
@@ -15,6 +17,18 @@ from numlens._ir import Constant, Type
 from numlens._ir.functions import FUNCTIONS
 
 Elementwise = Callable[..., np.ndarray]
+_Numbers = TypeVar("_Numbers")
+
+COMPARISONS: dict[str, Elementwise] = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "is_finite": lambda x: np.abs(x) < np.inf,
+}
+_REDUCERS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply}
 
 # A context of our own, so that the user's mpmath precision is neither read nor changed.
 MP = mpmath.MPContext()
@@ -40,37 +54,55 @@ def _rounded_multiples(dtype: np.dtype) -> dict[float, Fraction]:
     return {float(np.asarray(math.pi * multiple, dtype)): multiple for multiple in signed}
 
 
+def with_derived(
+    basic: Mapping[str, Callable[..., _Numbers]],
+) -> dict[str, Callable[..., _Numbers]]:
+    """A system's own functions, with those that are made from them and from its operators."""
+    div, exp, log, sqrt, power = (basic[name] for name in ("div", "exp", "log", "sqrt", "pow"))
+    maximum, minimum = basic["max"], basic["min"]
+    return {
+        **basic,
+        "add": operator.add,
+        "add_any": operator.add,
+        "sub": operator.sub,
+        "mul": operator.mul,
+        "neg": operator.neg,
+        "abs": abs,
+        "square": lambda x: x * x,
+        "one_minus_square": lambda x: (1 - x) * (1 + x),
+        "fma": lambda x, y, z: x * y + z,
+        "fmuladd": lambda x, y, z: x * y + z,
+        "polynomial": lambda x, *c: reduce(lambda total, term: total * x + term, c[::-1]),
+        "rsqrt": lambda x: div(1, sqrt(x)),
+        "logistic": lambda x: div(1, operator.add(1, exp(-x))),
+        "exp2": lambda x: power(2.0, x),
+        "log2": lambda x: div(log(x), log(2.0)),
+        "clamp": lambda low, x, high: minimum(maximum(x, low), high),
+    }
+
+
+class Reducer(Protocol):
+    """The methods by which one of NumPy's ufuncs is repeated."""
+
+    def reduce(self, array: np.ndarray, axis: int, /) -> np.ndarray: ...
+
+    def accumulate(self, array: np.ndarray, axis: int, /) -> np.ndarray: ...
+
+    def at(self, array: np.ndarray, places: np.ndarray, values: np.ndarray, /) -> None: ...
+
+
 class Arithmetic(ABC):
-    """A number system, whose numbers are held in NumPy arrays.
+    """A number system, whose numbers are held in NumPy arrays. Their operators need not work.
 
     ``functions`` has its elementwise primitives by name, and ``reducers`` those that reductions and
-    accumulations repeat. An array of more than ``largest`` elements gets no shadow.
+    accumulations repeat. An array of more than ``largest`` elements gets no shadow. ``error`` is
+    the relative error that a long computation in the system may have, where that is counted on.
     """
 
+    functions: dict[str, Elementwise]
+    reducers: Mapping[str, Reducer]
     largest: float = math.inf
-
-    def __init__(self, basic: dict[str, Elementwise], maximum: np.ufunc, minimum: np.ufunc) -> None:
-        """``basic`` has the functions that differ by system. The rest are made from them."""
-        div, exp, log, sqrt, power = (basic[name] for name in ("div", "exp", "log", "sqrt", "pow"))
-        self.reducers = {"add": np.add, "mul": np.multiply, "max": maximum, "min": minimum}
-        self.functions: dict[str, Elementwise] = {
-            **basic,
-            **self.reducers,
-            "add_any": np.add,
-            "sub": np.subtract,
-            "neg": np.negative,
-            "abs": np.abs,
-            "square": lambda x: x * x,
-            "one_minus_square": lambda x: (1 - x) * (1 + x),
-            "fma": lambda x, y, z: x * y + z,
-            "fmuladd": lambda x, y, z: x * y + z,
-            "polynomial": lambda x, *c: reduce(lambda total, term: total * x + term, c[::-1]),
-            "rsqrt": lambda x: div(1, sqrt(x)),
-            "logistic": lambda x: div(1, 1 + exp(-x)),
-            "exp2": lambda x: power(2, x),
-            "log2": lambda x: log(x) / log(self.lift(2.0)),
-            "clamp": lambda low, x, high: minimum(maximum(x, low), high),
-        }
+    error: float = 0.0
 
     @abstractmethod
     def lift(self, array: ArrayLike) -> np.ndarray:
@@ -89,25 +121,29 @@ class Arithmetic(ABC):
         """A float constant of the program, in this system."""
         return self.lift(constant.data)
 
+    def compare(self, name: str, *args: np.ndarray) -> np.ndarray:
+        """The result of one of the ``COMPARISONS``."""
+        return np.asarray(COMPARISONS[name](*args), bool)
+
+    def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.asarray(np.matmul(left, right))
+
 
 class Wide(Arithmetic):
-    """float64 or, as the shadow of a float64 program, the machine's long double."""
+    """float64."""
 
-    def __init__(self, dtype: type[np.floating] = np.float64, largest: float = math.inf) -> None:
-        self.dtype, self.largest = dtype, largest
+    def __init__(self, largest: float = math.inf) -> None:
+        self.largest = largest
         basic = {name: getattr(np, row.numpy) for name, row in FUNCTIONS.items() if row.numpy}
         basic |= {"div": np.divide, "pow": np.power, "atan2": np.arctan2, "rem": np.fmod}
-        super().__init__(basic, np.maximum, np.minimum)
+        extremes = {"max": np.maximum, "min": np.minimum}
+        self.functions, self.reducers = with_derived(basic | extremes), _REDUCERS | extremes
 
     def lift(self, array: ArrayLike) -> np.ndarray:
-        return np.asarray(array).astype(self.dtype, copy=False)
+        return np.asarray(array).astype(np.float64, copy=False)
 
     def view(self, array: np.ndarray) -> np.ndarray:
-        if array.dtype != np.longdouble:
-            return np.asarray(array, np.float64)
-        size = np.abs(array)
-        kept = np.where(np.isfinite(size) & (size > 0), np.clip(size, SMALLEST, LARGEST), size)
-        return np.asarray(np.copysign(kept, array), np.float64)
+        return np.asarray(array, np.float64)
 
 
 class Exact(Arithmetic):
@@ -128,7 +164,8 @@ class Exact(Arithmetic):
             name: _ufunc(partial(_within_domain, name, each), 1) for name, each in unary.items()
         }
         basic |= {name: _ufunc(each, 2) for name, each in binary.items()}
-        super().__init__(basic, _ufunc(max, 2), _ufunc(min, 2))
+        extremes = {"max": _ufunc(max, 2), "min": _ufunc(min, 2)}
+        self.functions, self.reducers = with_derived(basic | extremes), _REDUCERS | extremes
 
     def lift(self, array: ArrayLike) -> np.ndarray:
         return np.asarray(_TO_EXACT(np.asarray(array).astype(np.float64)), object)

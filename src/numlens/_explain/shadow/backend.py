@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from numlens._explain.precision import Precision
 from numlens._explain.shadow.arithmetic import Arithmetic
 from numlens._ir import Operation, Scan, While
 
@@ -46,6 +47,9 @@ class Backend(Protocol):
         self, system: Arithmetic, operation: Operation, args: Sequence[np.ndarray]
     ) -> list[np.ndarray]:
         """The results, computed in float64. Floats come and go as numbers of ``system``."""
+
+    def product_precision(self, operation: Operation) -> Precision | None:
+        """The format of a product's operands, if they are rounded to less than their dtype."""
 
     def stack(self, rows: Sequence[np.ndarray]) -> np.ndarray:
         """The rows as one array, with a new first axis."""

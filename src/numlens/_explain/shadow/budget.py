@@ -1,14 +1,21 @@
 """How much work and memory a run takes, and which shadow it can therefore afford."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from math import prod, sqrt
 
 import numpy as np
 
 from numlens._errors import NumlensError
 from numlens._explain.shadow.arithmetic import EXACT, Arithmetic, Wide
-from numlens._explain.thresholds import EXACT_WORK, MEMORY_SHARE, SHADOWED_ELEMENTS, SHORT_LOOP
+from numlens._explain.shadow.double_double.system import SPECIAL, DoubleDoubleSystem
+from numlens._explain.thresholds import (
+    EXACT_WORK,
+    MEMORY_SHARE,
+    SHADOWED_ELEMENTS,
+    SHORT_LOOP,
+    SPECIAL_WORK,
+)
 from numlens._ir import Call, Graph, Type, all_operations, control_of, subgraphs
 
 # Their results share the memory of their operands.
@@ -17,11 +24,13 @@ _BYTES_IN_GB = 1e9
 
 
 def system_for(graph: Graph) -> Arithmetic:
-    """mpmath for a small program, since float64 often fails as float32 does; else wide floats."""
+    """mpmath for a small program, since float64 often fails as float32 does; else wider floats."""
     if work(graph) <= EXACT_WORK:
         return EXACT
-    doubles = (v.type.dtype == np.float64 for op in all_operations(graph) for v in op.outputs)
-    return Wide(np.longdouble if any(doubles) else np.float64, _largest_shadowed(graph))
+    largest = _largest_shadowed(graph)
+    if any(v.type.dtype == np.float64 for op in all_operations(graph) for v in op.outputs):
+        return DoubleDoubleSystem(largest, special=work(graph, SPECIAL) <= SPECIAL_WORK)
+    return Wide(largest)
 
 
 def _largest_shadowed(graph: Graph) -> float:
@@ -55,13 +64,15 @@ def _kept(graph: Graph) -> Iterator[Type]:
             yield from (value.type for value in operation.outputs)
 
 
-def work(graph: Graph) -> int:
-    """About how many operations on single numbers a run takes."""
+def work(graph: Graph, only: Collection[str] = ()) -> int:
+    """About how many operations on single numbers a run takes, or ``only`` some primitives."""
     total = 0
     for operation in graph.operations:
-        if inner := [work(graph) for graph in subgraphs(operation)]:
+        if inner := [work(graph, only) for graph in subgraphs(operation)]:
             is_while = operation.primitive == "while"
             total += sum(inner) * (SHORT_LOOP if is_while else operation.params.get("length", 1))
+            continue
+        if only and operation.primitive not in only:
             continue
         sizes = [prod(atom.type.shape) for atom in (*operation.inputs, *operation.outputs)]
         # The sizes of a matrix product are m * k, k * n and m * n, and its work is m * k * n.

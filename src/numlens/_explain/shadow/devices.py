@@ -47,7 +47,7 @@ class _NotExpandable(Exception):
 def expanded(shard_map: Operation) -> Graph | None:
     """A graph with the operands and results of a ``shard_map``, or None if none can be made."""
     params = shard_map.params
-    manual = params.get("newly_manual_axes") or params.get("manual_axes")
+    manual = params.get("newly_manual_axes")
     if not manual or not hasattr(params.get("mesh"), "shape"):
         return None
     sizes = {name: size for name, size in params["mesh"].shape.items() if name in manual}

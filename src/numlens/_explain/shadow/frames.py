@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from numlens._explain.precision import precision_of
 from numlens._explain.shadow import integers
-from numlens._explain.shadow.arithmetic import Arithmetic
+from numlens._explain.shadow.arithmetic import COMPARISONS, Arithmetic
 from numlens._explain.shadow.backend import Backend, Pair
 from numlens._explain.shadow.devices import expanded
 from numlens._explain.shadow.loops import CompiledLoops, Loop, ScanLoop, WhileLoop
 from numlens._explain.shadow.moves import MOVES, move
-from numlens._explain.shadow.primitives import COMPARISONS, in_shadow, only_tells
+from numlens._explain.shadow.primitives import in_shadow, only_tells
 from numlens._ir import (
     Atom,
     Call,
@@ -36,7 +36,8 @@ class ShadowFrame(Interpreter[Pair]):
 
     ``caller`` is the operation, in ``parent``, that ran it, and ``step`` the step if that is a
     loop. ``inner`` has the run of each call, choice and loop in the graph. ``endless`` has each
-    loop of the whole run that was left because it would never end.
+    loop of the whole run that was left because it would never end, and ``no_more_precise`` each
+    float64 operation whose shadow is float64 too.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class ShadowFrame(Interpreter[Pair]):
         self.compiled: CompiledLoops = parent.compiled if parent else {}
         self.expansions: dict[Operation, Graph | None] = parent.expansions if parent else {}
         self.endless: list[tuple[ShadowFrame, Operation]] = parent.endless if parent else []
+        self.no_more_precise: dict[Operation, None] = parent.no_more_precise if parent else {}
         self.inner: dict[Operation, ShadowFrame | Loop] = {}
         self.arguments: list[Atom] = []  # For a call: what stands for each input, in the parent.
         self._values: dict[Atom, Pair] = {}
@@ -146,6 +148,11 @@ class ShadowFrame(Interpreter[Pair]):
         """Run a graph that one of this frame's operations holds."""
         return ShadowFrame(self.backend, self.system, graph, args, self, caller, step)
 
+    def note_float64_shadow(self, operation: Operation) -> None:
+        """Note that an operation's shadow is computed by the backend, and not in the system."""
+        if any(value.type.dtype == np.float64 for value in operation.outputs):
+            self.no_more_precise[operation] = None
+
     def _call(self, caller: Operation, graph: Graph, arguments: list[Atom]) -> list[Pair]:
         frame = self.inner[caller] = self.enter(caller, graph, list(map(self.pair, arguments)))
         frame.arguments = arguments
@@ -196,6 +203,7 @@ class ShadowFrame(Interpreter[Pair]):
         ]
         if (precise := in_shadow(self.system, operation, shadows)) is not None:
             return precise
+        self.note_float64_shadow(operation)
         try:
             return self.backend.in_float64(self.system, operation, shadows)
         except Exception:  # noqa: BLE001 - another library's primitive may refuse float64 in any way
@@ -208,7 +216,7 @@ class ShadowFrame(Interpreter[Pair]):
 
         A near tie may fall either way, and neither is wrong.
         """
-        own = np.asarray(COMPARISONS[operation.primitive](*shadows), bool)
+        own = self.system.compare(operation.primitive, *shadows)
         if np.array_equal(own, actual):
             return actual
         lost = np.zeros(own.shape, bool)

@@ -1,14 +1,17 @@
 """A run that rounds as compiled code may: a product goes into the next sum unrounded."""
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
+from numlens._explain.precision import Precision
 from numlens._explain.shadow.arithmetic import Arithmetic
 from numlens._explain.shadow.backend import Backend, CompiledLoop
+from numlens._explain.shadow.double_double.number import DoubleDouble
 from numlens._ir import Operation, Scan, While
 
-_SUMS: dict[str, np.ufunc] = {"add": np.add, "add_any": np.add, "sub": np.subtract}
+_SUMS = {"add": operator.add, "add_any": operator.add, "sub": operator.sub}
 
 
 class FusingBackend:
@@ -28,16 +31,18 @@ class FusingBackend:
         fused = [n for n, arg in enumerate(args) if id(arg) in self._products]
         if operation.primitive not in _SUMS or not fused:
             return results
-        terms = [arg.astype(np.longdouble) for arg in args]
+        terms = list(map(DoubleDouble.of, args))
         left, right = self._products[id(args[fused[0]])][0]
-        terms[fused[0]] = left.astype(np.longdouble) * right.astype(np.longdouble)
-        total = np.asarray(_SUMS[operation.primitive](*terms), np.float64)
-        return [total.astype(operation.type.dtype)]
+        terms[fused[0]] = DoubleDouble.of(left) * right
+        return [_SUMS[operation.primitive](*terms).rounded().astype(operation.type.dtype)]
 
     def in_float64(
         self, system: Arithmetic, operation: Operation, args: Sequence[np.ndarray]
     ) -> list[np.ndarray]:
         return self._backend.in_float64(system, operation, args)
+
+    def product_precision(self, operation: Operation) -> Precision | None:
+        return self._backend.product_precision(operation)
 
     def stack(self, rows: Sequence[np.ndarray]) -> np.ndarray:
         return self._backend.stack(rows)

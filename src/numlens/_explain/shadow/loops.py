@@ -85,6 +85,7 @@ class Loop(ABC):
     def _compiled(self, wide: bool) -> CompiledLoop:
         key, known = (self.view.operation, wide), self._parent.compiled
         if key not in known:
+            self._parent.note_float64_shadow(self.view.operation)
             known[key] = self._parent.backend.compiled_loop(self.view, wide)
         return known[key]
 

@@ -4,21 +4,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from numlens._explain.shadow.arithmetic import WIDE, Arithmetic
+from numlens._explain.shadow.arithmetic import COMPARISONS, WIDE, Arithmetic
 from numlens._explain.shadow.indexing import gather_sources, is_clamped, scatter_targets
 from numlens._explain.shadow.moves import MOVES, move
 from numlens._ir import Operation
 from numlens._ir.functions import FUNCTIONS
 
-COMPARISONS: dict[str, Callable[..., np.ndarray]] = {
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "is_finite": lambda x: np.abs(x) < np.inf,
-}
 # The elementwise primitive that each reduction repeats, and its result for no elements.
 REDUCTIONS = {
     "reduce_sum": ("add", 0.0),
@@ -37,7 +28,7 @@ def in_shadow(
     if not operation.outputs or any(atom.type.family == "complex" for atom in operation.inputs):
         return None
     if name in COMPARISONS and operation.inputs[0].type.family == "float":
-        return [np.asarray(COMPARISONS[name](*args), bool)]
+        return [system.compare(name, *args)]
     if operation.type.family != "float":
         return None
     if name in MOVES:
@@ -72,7 +63,7 @@ def on_numbers(
         result = np.flip(function.accumulate(np.flip(floats[0], flipped), p["axis"]), flipped)
     elif name == "dot_general":
         left, right = contraction_matrices(operation, *floats)
-        result = np.matmul(left, right).reshape(operation.type.shape)
+        result = system.matmul(left, right).reshape(operation.type.shape)
     elif name in _INDEXED:
         result = _INDEXED[name](system, operation, *floats)
     else:
@@ -123,7 +114,7 @@ def _scatter(system: Arithmetic, operation: Operation, *args: np.ndarray) -> np.
     if operation.primitive == "scatter":
         result[targets[kept]] = updates[kept]
     else:
-        np.add.at(result, targets[kept], updates[kept])
+        system.reducers["add"].at(result, targets[kept], updates[kept])
     return result.reshape(array.shape)
 
 

@@ -27,7 +27,8 @@ class _ParserProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
         atexit.register(self._stop)
-        os.register_at_fork(after_in_child=self._forget) if hasattr(os, "fork") else None
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget)
 
     def parse(self, form: Form, data: str | bytes) -> MlirModule:
         with self._lock:

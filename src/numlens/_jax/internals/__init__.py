@@ -29,6 +29,7 @@ from numlens._jax.internals.functions import (
     closure,
     jit_library,
     library_of,
+    recover_from_failed_trace,
     static_arguments,
     transformation,
 )
@@ -87,6 +88,7 @@ __all__ = [
     "owner_of",
     "placement",
     "policy_recipe",
+    "recover_from_failed_trace",
     "ref_views",
     "rule_functions",
     "rule_owner",

@@ -4,6 +4,7 @@ Each eager operation is such a call too. The first call with some types passes t
 JAX reports the later ones to the hook that it has for ``jax_debug_nans``.
 """
 
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -15,10 +16,11 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import jax
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, subjaxprs
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from numlens._jax.internals.equations import is_transposed
 from numlens._jax.internals.missing import no_longer_offered
+from numlens._jax.versions.interface import inner_jaxprs
 from numlens._patching import replaced
 
 # Gives a call's results from its leaves. It can be traced.
@@ -85,8 +87,8 @@ def seeing_calls(observe: Callable[[CompiledCall], None]) -> Iterator[Callable[[
             ):
                 stack.enter_context(replaced(owner, name, wrapper))
             stack.enter_context(_post_hook(api, hooks.later_call))
-            forget_executables = pjit._jax.PjitFunctionCache.clear_all  # type: ignore[attr-defined]
-        except (ImportError, AttributeError):
+            forget_executables = sys.modules["jaxlib._jax"].PjitFunctionCache.clear_all
+        except (ImportError, KeyError, AttributeError):
             raise no_longer_offered("a way to see each compiled call") from None
 
         def end_donation() -> None:
@@ -240,4 +242,4 @@ def _call_flat(
 def differentiates(jaxpr: Any) -> bool:
     """Whether a jaxpr holds a backward pass, at any depth."""
     inner = getattr(jaxpr, "jaxpr", jaxpr)
-    return any(map(is_transposed, inner.eqns)) or any(map(differentiates, subjaxprs(inner)))
+    return any(map(is_transposed, inner.eqns)) or any(map(differentiates, inner_jaxprs(inner)))

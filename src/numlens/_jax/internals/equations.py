@@ -8,9 +8,10 @@ from typing import Any
 
 import jax
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Primitive, find_top_trace
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Primitive
 
 from numlens._jax.internals.missing import no_longer_offered
+from numlens._jax.versions import interface
 
 
 def frames(traceback: Any) -> tuple[Sequence[CodeType], Sequence[int]]:
@@ -55,11 +56,11 @@ def bind(equation: JaxprEqn, *args: object) -> list[jax.Array]:
     """Apply an equation's primitive to ``args``, as JAX's own evaluator does."""
     primitive = equation.primitive
     try:
-        params = primitive.get_bind_params(equation.params)
+        functions, params = interface.bind_arguments(equation)
     except AttributeError:
         raise no_longer_offered("a way to evaluate one equation") from None
     with context(equation):
-        results = primitive.bind(*args, **params)
+        results = primitive.bind(*functions, *args, **params)
     return list(results) if primitive.multiple_results else [results]
 
 
@@ -78,12 +79,12 @@ def placement(aval: jax.core.ShapedArray) -> tuple[tuple[str, object], ...]:
     sharding = getattr(aval, "sharding", None)
     if sharding is None or sharding.mesh.empty:
         return ()
-    return ("sharding", sharding), ("manual_axis_type", getattr(aval, "manual_axis_type", None))
+    return ("sharding", sharding), (interface.MANUAL_AXES, getattr(aval, interface.MANUAL_AXES))
 
 
 def is_being_traced(tracer: object) -> bool:
     """Whether a tracer belongs to the innermost trace, and not to one that has ended."""
-    return getattr(tracer, "_trace", None) is find_top_trace(())
+    return getattr(tracer, "_trace", None) is interface.current_trace()
 
 
 def made_like(equation: JaxprEqn) -> AbstractContextManager[None]:
@@ -162,7 +163,7 @@ def inside_shard_map(placements: Iterable[dict[str, Any]]) -> Iterator[None]:
     try:
         from jax._src import config, core
 
-        varies = any(each["manual_axis_type"].varying for each in manual)
+        varies = any(map(interface.is_varying, manual))
         checking = config._check_vma(varies or config._check_vma.value)
         axes = core.extend_axis_env_nd([(name, mesh.shape[name]) for name in mesh.manual_axes])
     except (ImportError, AttributeError):

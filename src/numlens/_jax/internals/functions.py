@@ -1,10 +1,13 @@
 """Looking into the functions that JAX's transformations return."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from types import FunctionType
 from typing import Any
 
 import jax
+
+from numlens._jax.versions.interface import FAILURE_SPOILS_PMAP
 
 _TRACEBACK_FILTER = "reraise_with_filtered_traceback"
 # By the code of the function that each returns.
@@ -73,3 +76,9 @@ def _cells(function: object) -> dict[str, object]:
 def qualified_name(function: object) -> str:
     """The name that a function was defined with, which ``functools.wraps`` does not change."""
     return str(getattr(getattr(function, "__code__", None), "co_qualname", ""))
+
+
+def recover_from_failed_trace() -> None:
+    """Empty the cache of ``pmap`` if a failure leaves an entry in it that breaks later calls."""
+    if FAILURE_SPOILS_PMAP:
+        import_module("jax._src.pmap")._cached_shard_map.cache_clear()

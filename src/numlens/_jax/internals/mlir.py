@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from numlens._jax.hlo.tree import Dense, ExportedSignature, MlirModule, MlirRegion, Node, Variable
+from numlens._jax.versions.interface import hlo_parser
 
 MLIR_MAGIC = b"ML\xefR"
 
@@ -48,7 +49,7 @@ def _read_proto(data: bytes) -> MlirModule:
 
 
 def _read_hlo(text: str) -> MlirModule:
-    module = import_module("jaxlib._hlo").hlo_module_from_text(text)
+    module = hlo_parser().hlo_module_from_text(text)
     return _read_proto(module.as_serialized_hlo_module_proto())
 
 

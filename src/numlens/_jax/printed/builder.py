@@ -25,7 +25,7 @@ from numlens._jax.printed.underscores import Underscores, ambiguity
 from numlens._jax.printed.untyped import UntypedInputs
 from numlens._jax.printed.values import ParameterReader, Unreadable
 from numlens._jax.printed.views import read_view
-from numlens._jax.versions import normalise
+from numlens._jax.versions.parameters import normalise
 from numlens._phrases import first_line
 
 

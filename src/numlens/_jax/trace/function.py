@@ -84,9 +84,10 @@ class _CallTracer:
         traced = self._traced
         try:
             jaxpr = jax.make_jaxpr(self._run)(*(traced.leaves() if inputs is None else inputs))
-        except NumlensError:
-            raise
         except Exception as error:
+            internals.recover_from_failed_trace()
+            if isinstance(error, NumlensError):
+                raise
             raise tracing_failure(error, traced.title) from error
         graph = traced.graph = Reader().graph(jaxpr)
         graph.name, graph.library = traced.name, False

@@ -15,7 +15,8 @@ from numlens._jax.trace.origins import JAX_FOLDER, Origins
 from numlens._jax.trace.third_party import ThirdPartyPrimitives
 from numlens._jax.trace.variables import Naming, declared_parameters, name_inputs
 from numlens._jax.types import abstract, constant, type_of
-from numlens._jax.versions import is_observable, normalise
+from numlens._jax.versions.parameters import is_observable, normalise
+from numlens._jax.versions.slices import as_plain_slice
 
 _JAXPRS = (core.Jaxpr, core.ClosedJaxpr)
 # The primitives whose results depend on the setting jax_threefry_partitionable.
@@ -77,7 +78,8 @@ class Reader:
         for equation in jaxpr.eqns:
             outputs = [Value(self._type(var.aval)) for var in equation.outvars]
             operands = [atom(var) for var in equation.invars]
-            operations.append(self._operation(equation, operands, outputs, backward))
+            operation = self._operation(equation, operands, outputs, backward)
+            operations.append(as_plain_slice(operation) or operation)
             atoms.update(zip(equation.outvars, outputs, strict=True))
 
         name, _, place = (jaxpr.debug_info.func_src_info or "").partition(" at ")

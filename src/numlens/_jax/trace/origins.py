@@ -10,6 +10,7 @@ import jax
 
 from numlens._ir import Origin, Span
 from numlens._jax import internals
+from numlens._jax.versions.interface import TRACING_FUNCTIONS
 from numlens._source.frames import Owner, owner_of
 
 JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
@@ -57,6 +58,8 @@ class Origins:
             owner = owners[id(code)][0]
             innermost &= owner is Owner.NUMLENS
             if owner is Owner.NUMLENS and not innermost:
+                break
+            if owner is None and code.co_name in TRACING_FUNCTIONS:
                 break
             if owner is Owner.USER or owner is Owner.LIBRARY:
                 outside.append(depth)

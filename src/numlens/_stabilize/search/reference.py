@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from numlens._explain.jax_backend import in_float64
-from numlens._explain.shadow.arithmetic import EXACT, MP, Arithmetic, Wide
+from numlens._explain.shadow.arithmetic import EXACT, MP, Arithmetic
+from numlens._explain.shadow.double_double.system import DoubleDoubleSystem
 from numlens._explain.shadow.primitives import in_shadow
 from numlens._ir import Constant, Graph, Operation
 from numlens._ir.functions import FUNCTIONS
@@ -76,7 +77,8 @@ class _Survey(_ReferenceInterpreter):
                 sizes = np.abs(self._system.view(args[0]))
                 self.hidden_bits = max(self.hidden_bits, rate(float(sizes.max(initial=0))))
             if operation.primitive in _PARTIAL:
-                made_nan = (results[0] != results[0]) & (abs(args[0]) < np.inf)
+                compare = self._system.compare
+                made_nan = compare("ne", results[0], results[0]) & compare("is_finite", args[0])
                 self.left_domain |= bool(np.any(made_nan))
         return results
 
@@ -138,7 +140,7 @@ class _Steps:
 
 _EXACT_STEPS = _Steps(2.0**-170, (2.0**-160, 2.0**-240), 2.0**-60, 1e-5)
 _WIDE_STEPS = _Steps(2.0**-24, (2.0**-14, 2.0**-24), 2.0**-8, 1e-2)
-LONG = Wide(np.longdouble)
+DOUBLE_DOUBLE = DoubleDoubleSystem()
 
 
 class Reference:
@@ -173,9 +175,8 @@ class Reference:
             survey = self._survey(args)
         limit = Truth(numbers, *np.zeros((2, len(numbers)), bool))
         # Well outside a domain there is no limit. One needs a zero or an infinity on the way.
-        if not survey.left_domain or any(
-            np.any((x == 0) | (abs(x) == np.inf)) for x in survey.floats
-        ):
+        views = map(self.system.view, survey.floats)
+        if not survey.left_domain or any(np.any((x == 0) | np.isinf(x)) for x in views):
             with MP.workprec(max(bits, thresholds.LIMIT_BITS)):
                 limit = self._limit(args, point, lifted)
         finite = all(np.isfinite(np.asarray(point[n], np.float64)).all() for n in self.free)
@@ -217,20 +218,23 @@ class Reference:
         sides: Sequence[int],
     ) -> list[np.ndarray]:
         """The results and the one-sided slopes, for each side."""
-        centre, weights, found = self._results(args), self.system.lift(self.weights), []
+        system, centre, found = self.system, self._results(args), []
+        sub, mul, div = (system.functions[name] for name in ("sub", "mul", "div"))
+        weights, zero = system.lift(self.weights), system.lift(0.0)
         for side in sides:
-            slopes = []
+            numbers = [centre]
             for place, direction in directions.items():
-                moved = [
-                    *args[:place],
-                    np.asarray(args[place] + direction * (side * step)),
-                    *args[place + 1 :],
-                ]
-                after = self._results(moved)
-                change = np.where(after == centre, 0, after - centre)  # A deliberate -inf stays.
-                slopes.append((change * weights).sum() / (side * step))
-            found.append(self.system.view(np.concatenate([centre, np.array(slopes, centre.dtype)])))
+                moved = self._moved(args[place], direction, side * step)
+                after = self._results([*args[:place], moved, *args[place + 1 :]])
+                stays = system.compare("eq", after, centre)  # As a deliberate -inf does.
+                change = mul(np.where(stays, zero, sub(after, centre)), weights)
+                total = system.reducers["add"].reduce(change[None], 1)
+                numbers.append(div(total, system.lift(side * step)))
+            found.append(system.view(np.concatenate(numbers)))
         return found
+
+    def _moved(self, arg: np.ndarray, direction: np.ndarray, distance: float) -> np.ndarray:
+        return np.asarray(self.system.functions["fma"](direction, self.system.lift(distance), arg))
 
     def _agree(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         near = np.abs(a - b) <= self._steps.agreement * np.maximum(np.abs(a), np.abs(b))
@@ -279,7 +283,7 @@ class Reference:
         """The results and slopes beside the point. The input at ``fast`` is far nearer to it."""
         sizes = {n: nudge**3 if n == fast else nudge for n in pushes}
         moved = [
-            np.asarray(arg + pushes[n] * sizes[n]) if n in pushes else arg
+            self._moved(arg, pushes[n], sizes[n]) if n in pushes else arg
             for n, arg in enumerate(args)
         ]
         if fast is not None:  # No step for a difference is small enough here.

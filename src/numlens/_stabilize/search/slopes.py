@@ -17,7 +17,7 @@ from numlens._explain.shadow.budget import work
 from numlens._explain.shadow.frames import given
 from numlens._ir import Graph
 from numlens._stabilize import thresholds
-from numlens._stabilize.search.reference import LONG, Reference, Truth, Unavailable
+from numlens._stabilize.search.reference import DOUBLE_DOUBLE, Reference, Truth, Unavailable
 
 
 def slope_error(
@@ -68,8 +68,8 @@ def _truth(
             return Reference(graph, EXACT, weights, list(directions)).at(point, directions)
         except Unavailable:
             pass
-    few = dict(list(directions.items())[: thresholds.MOST_LONG_SLOPES])
-    found = Reference(graph, LONG, weights, list(directions)).at(point, few)
+    few = dict(list(directions.items())[: thresholds.MOST_SLOPES_WHEN_LARGE])
+    found = Reference(graph, DOUBLE_DOUBLE, weights, list(directions)).at(point, few)
     missing = len(directions) - len(few)
     return Truth(
         np.append(found.numbers, [np.nan] * missing),

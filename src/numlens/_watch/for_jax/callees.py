@@ -15,7 +15,7 @@ from numlens._jax import internals
 from numlens._jax.internals import CallPlace, CompiledCall
 from numlens._jax.pytrees import flatten, leaf_name
 from numlens._jax.trace.origins import JAX_FOLDER
-from numlens._jax.versions import is_observable
+from numlens._jax.versions.parameters import is_observable
 from numlens._source.expressions import expression_at
 from numlens._source.frames import Owner, owner_of
 

@@ -36,7 +36,7 @@ from numlens._decompile.emit.primitives.unsupported import UNKNOWN, reason_for
 from numlens._decompile.emit.steps import Step
 from numlens._decompile.syntax import Code, NoLiteral
 from numlens._ir import Operation
-from numlens._jax.versions import sharding_keys
+from numlens._jax.versions.parameters import sharding_keys
 
 
 def spell(module: Module, op: Operation) -> list[Code | Step]:

@@ -18,6 +18,7 @@ from numlens._decompile.syntax import (
     resolve,
 )
 from numlens._jax import internals
+from numlens._jax.versions.interface import partitions
 
 AxisName = Hashable | Sequence[Hashable]
 
@@ -29,10 +30,10 @@ def axis(name: AxisName) -> Hashable:
     return name if isinstance(name, (str, int)) or name is None else "unnamed"
 
 
-def spec(partitions: PartitionSpec) -> Code:
+def spec(given: PartitionSpec) -> Code:
     free = dotted("PartitionSpec.UNCONSTRAINED")
-    parts = [free if p is PartitionSpec.UNCONSTRAINED else axis(p) for p in partitions.partitions]
-    pending = {key: set(getattr(partitions, key)) or None for key in ("unreduced", "reduced")}
+    parts = [free if p is PartitionSpec.UNCONSTRAINED else axis(p) for p in partitions(given)]
+    pending = {key: set(getattr(given, key)) or None for key in ("unreduced", "reduced")}
     return call("PartitionSpec", *parts, **pending)
 
 

@@ -42,6 +42,7 @@ def _pallas_call(
     compiler_params: object = None,
     cost_estimate: object = None,
     metadata: dict[str, str] | None = None,
+    backend: str | None = None,
 ) -> Code:
     operands = iter(op.inputs)
     sizes = tuple(next(operands) if size is None else size for size in grid)
@@ -72,6 +73,7 @@ def _pallas_call(
         interpret=_setting(module, "interpret", interpret) if interpret else None,
         debug=debug or None,
         name=name,
+        backend=backend,
     )
     return call(kernel, *map(as_array, arrays))
 
@@ -179,11 +181,11 @@ def _broadcast_to(module: Module, op: Operation, shape: Sequence[int]) -> Code:
 
 
 def _accessed(
-    op: Operation, views: Views | None, given: Sequence[bool]
+    module: Module, op: Operation, views: Views | None, given: Sequence[bool]
 ) -> tuple[Code, list[Atom | None]]:
     """The part of the Ref, and the operands after its indices. One that is left out is None."""
     others = iter(op.inputs[len(op.inputs) - sum(given) :])
-    return view_of(op, views), [next(others) if is_given else None for is_given in given]
+    return view_of(module, op, views), [next(others) if is_given else None for is_given in given]
 
 
 @spells("masked_load")
@@ -195,7 +197,7 @@ def _load(
     is_volatile: bool = False,
     **options: object,
 ) -> Code:
-    view, (mask, other) = _accessed(op, views, given)
+    view, (mask, other) = _accessed(module, op, views, given)
     load = _pallas(module, "load", "triton")
     return call(load, view, mask=mask, other=other, volatile=is_volatile or None, **options)
 
@@ -210,7 +212,7 @@ def _store(
 ) -> Step:
     if not module.options.literal and module.is_used(op.outputs[0]):
         raise refusal(op, "no public function gives what a masked store replaces. Load it first.")
-    view, (value, mask) = _accessed(op, views, given)
+    view, (value, mask) = _accessed(module, op, views, given)
     return Step(None, call(_pallas(module, "store", "triton"), view, value, mask=mask, **options))
 
 
@@ -222,7 +224,7 @@ def _atomic(
     atomic_type: enum.Enum,
     views: Views | None = None,
 ) -> Code:
-    view, (value, mask) = _accessed(op, views, given)
+    view, (value, mask) = _accessed(module, op, views, given)
     return call(
         _pallas(module, f"atomic_{atomic_type.value}", "triton"), view, ..., value, mask=mask
     )

@@ -7,11 +7,12 @@ from numlens._decompile.emit.primitives import meshes
 from numlens._decompile.emit.steps import Parameter, packed
 from numlens._decompile.syntax import Code, as_array, call, expression
 from numlens._ir import Graph, Operation, Type, Value
+from numlens._jax.versions.interface import PMAP_NAMES
 
 
 def as_pmap(module: Module, op: Operation, graph: Graph) -> Code | None:
     """The call of ``jax.pmap`` that a ``jit`` of ``graph`` is, if it is one."""
-    if graph.name != "_fun" or len(graph.operations) != 1 or module.options.literal:
+    if graph.name not in PMAP_NAMES or len(graph.operations) != 1 or module.options.literal:
         return None
     (inner,) = graph.operations
     if (

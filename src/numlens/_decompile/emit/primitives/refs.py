@@ -17,6 +17,7 @@ from numlens._decompile.syntax import (
 )
 from numlens._ir import Atom, Constant, Operation
 from numlens._jax.refs import AxisIndex
+from numlens._jax.versions.interface import HAS_OWN_DS
 
 Views = Sequence[Sequence[AxisIndex]]
 
@@ -41,13 +42,13 @@ def _release(module: Module, op: Operation) -> Code:
 
 @spells("get")
 def _get(module: Module, op: Operation, views: Views | None = None) -> Code:
-    ref, keys = _indexed(op, views, 1)
+    ref, keys = _indexed(module, op, views, 1)
     return index(ref, *keys)
 
 
 @spells("swap")
 def _swap(module: Module, op: Operation, views: Views | None = None) -> Step:
-    ref, keys = _indexed(op, views, 2)
+    ref, keys = _indexed(module, op, views, 2)
     if op.outputs and module.is_used(op.outputs[0]):
         return Step(op.outputs[0], call("jax.ref.swap", ref, _as_argument(keys), op.inputs[1]))
     return Step(None, assignment(index(ref, *keys), op.inputs[1]))
@@ -56,17 +57,19 @@ def _swap(module: Module, op: Operation, views: Views | None = None) -> Step:
 @spells("addupdate")
 def _addupdate(module: Module, op: Operation, views: Views | None = None) -> Code:
     """``ref[i] += x`` would read and then write, and so lose updates to a repeated index."""
-    ref, keys = _indexed(op, views, 2)
+    ref, keys = _indexed(module, op, views, 2)
     return call("jax.ref.addupdate", ref, _as_argument(keys), op.inputs[1])
 
 
-def view_of(op: Operation, views: Views | None) -> Code:
+def view_of(module: Module, op: Operation, views: Views | None) -> Code:
     """The part of a Ref that an operation works on, as a Ref."""
-    ref, keys = _indexed(op, views, 1)
+    ref, keys = _indexed(module, op, views, 1)
     return expression(ref) if keys == [...] else index(attribute(ref, "at"), *keys)
 
 
-def _indexed(op: Operation, views: Views | None, first: int) -> tuple[Atom | Code, list[object]]:
+def _indexed(
+    module: Module, op: Operation, views: Views | None, first: int
+) -> tuple[Atom | Code, list[object]]:
     """The Ref after all views but the last, and the keys of the last."""
     if views is None:
         raise refusal(op, "it views a Ref in a way other than by indexing. Index it plainly.")
@@ -75,24 +78,30 @@ def _indexed(op: Operation, views: Views | None, first: int) -> tuple[Atom | Cod
     keys: list[object] = [...]
     for place, view in enumerate(views):
         ref = index(attribute(ref, "at"), *keys) if place else ref
-        keys = [_key(part, traced) for part in view]
+        keys = [_key(module, part, traced) for part in view]
     if len(views) == 1:
         for axis, (key, size) in enumerate(zip(keys, op.inputs[0].type.shape, strict=True)):
             if type(key) is slice and key.stop == size:
                 keys[axis] = slice(key.start, None, key.step)
             elif type(key) is slice and key.stop > size:  # A masked access may reach past the end.
-                keys[axis] = call("jax.ds", key.start or 0, views[0][axis].size, stride=key.step)
+                keys[axis] = call(_ds(module), key.start or 0, views[0][axis].size, stride=key.step)
         while keys and type(keys[-1]) is slice and keys[-1] == slice(None):
             keys.pop()
     return ref, keys or [...]
 
 
-def _key(part: AxisIndex, traced: Iterator[Atom]) -> object:
+def _ds(module: Module) -> Code:
+    if HAS_OWN_DS:
+        return dotted("jax.ds")
+    return attribute(module.imported("jax.experimental", "pallas", alias="pl"), "ds")
+
+
+def _key(module: Module, part: AxisIndex, traced: Iterator[Atom]) -> object:
     stride = None if part.stride == 1 else part.stride
     if part.start is None:
         atom = next(traced)
         start = bare(atom) if isinstance(atom, Constant) and atom.is_scalar else atom
-        return start if part.size is None else call("jax.ds", start, part.size, stride=stride)
+        return start if part.size is None else call(_ds(module), start, part.size, stride=stride)
     if part.size is None:
         return part.start
     return slice(part.start or None, part.start + max(0, (part.size - 1) * part.stride + 1), stride)

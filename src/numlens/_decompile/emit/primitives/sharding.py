@@ -16,7 +16,7 @@ from numlens._decompile.syntax import Code, as_array, call
 from numlens._errors import Unsupported
 from numlens._ir import Graph, Operation, Value
 from numlens._jax import internals
-from numlens._jax.versions import is_spread
+from numlens._jax.versions.parameters import is_spread
 
 Spell = Callable[[Operation, dict[str, object]], list[Code | Step]]
 

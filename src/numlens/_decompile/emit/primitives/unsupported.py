@@ -13,8 +13,8 @@ _REASONS = {
         coo_spm[mv] csr_spm[mv] dimension_size geqp3 philox?x32 select_and_scatter
         shape_assertion threefry4x32 zeros_like""",
     f"it is internal to JAX, and no public function gives it. {_AROUND}": """
-        accum_grad_in_ref from_edtype pmax_scatter pmin_scatter pxor raw_bits relayout run_state
-        tie to_edtype""",
+        accum_grad_in_ref custom_transpose_call from_edtype full_to_shard pgather pmax_scatter
+        pmin_scatter pxor raw_bits relayout run_state shard_to_full tie to_edtype""",
     "it stands for a derivative that JAX cannot evaluate, such as forward mode of a custom_vjp. "
     "Use reverse mode there, or give the function a custom_jvp.": """
         call_hi_primitive_linearized custom_lin unreachable""",
@@ -33,6 +33,8 @@ _REASONS = {
     "Use the collective that waits for its result.": "*_start *_done",
     "it joins the parts of an array that different hosts hold, so it has no meaning on one. "
     f"{_AROUND}": "global_array_to_host_local_array host_local_array_to_global_array",
+    "it is the pmap that JAX has retired. Turn the setting jax_pmap_shmap_merge on, or give "
+    "numlens the printed jaxpr.": "xla_pmap",
     "it acts on one of JAX's experimental mutable containers. Use a Ref.": """
         box_get box_set log_extend log_read new_box new_log""",
 }

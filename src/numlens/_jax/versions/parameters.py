@@ -1,6 +1,6 @@
 """The one form of an operation's parameters, whichever JAX version traced or printed them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -8,6 +8,7 @@ import numpy as np
 
 from numlens._ir import Atom, Graph, Value
 from numlens._jax import internals
+from numlens._jax.versions.interface import partitions
 
 Params = dict[str, Any]
 
@@ -31,6 +32,7 @@ _RENAMED = {
     "callee": "graph",
     "cond_jaxpr": "cond",
     "body_jaxpr": "body",
+    "manual_axes": "newly_manual_axes",
 }
 _RULE_PARTS = "jvp_jaxpr_fun jvp_jaxpr_thunk jvp fwd_jaxpr_thunk fwd bwd out_trees symbolic_zeros"
 # Parameters that say nothing which the types, the graphs or other parameters do not say.
@@ -93,7 +95,7 @@ def sharding_keys(primitive: str, params: Params) -> list[str]:
 def is_spread(sharding: object) -> bool:
     """Whether a type's sharding says more than that each device has all of the value."""
     spec = getattr(sharding, "spec", None)
-    return spec is not None and bool(any(spec.partitions) or spec.unreduced or spec.reduced)
+    return spec is not None and bool(any(partitions(spec)) or spec.unreduced or spec.reduced)
 
 
 def _is_implied(sharding: object, inputs: Sequence[Atom]) -> bool:
@@ -203,6 +205,17 @@ def _new_ref(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -
         params.update({"reread": True} if kind.reread else {})
 
 
+def _pallas_call(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
+    """JAX 0.8 keeps the compiler's settings by backend, though nearly always for one at most."""
+    settings = params.get("compiler_params")
+    if isinstance(settings, Mapping):
+        del params["compiler_params"]
+        if settings:
+            params["compiler_params"] = (
+                dict(settings) if len(settings) > 1 else [*settings.values()][0]
+            )
+
+
 def _by_name(key: str) -> Callable[[Params, Sequence[Atom], Sequence[Value]], None]:
     def adjust(params: Params, inputs: Sequence[Atom], outputs: Sequence[Value]) -> None:
         params[key] = getattr(params[key], "name", params[key])
@@ -219,6 +232,7 @@ _ADJUSTMENTS: dict[str, Callable[[Params, Sequence[Atom], Sequence[Value]], None
     "custom_vjp_call": _custom_call,
     "jit": _name_graph,
     "new_ref": _new_ref,
+    "pallas_call": _pallas_call,
     "pure_callback": _pure_callback,
     "random_seed": _by_name("impl"),
     "random_wrap": _by_name("impl"),

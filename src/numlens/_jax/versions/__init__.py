@@ -1,0 +1,1 @@
+"""What differs between JAX's releases: their equations, and their Python interface."""

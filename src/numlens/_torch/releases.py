@@ -1,0 +1,25 @@
+"""Which releases of PyTorch numlens has been run with, and where they differ for a watch."""
+
+import torch
+
+from numlens._catalog import Version, parse_version, show_version
+
+_OLDEST_RUN: Version = (2, 4)
+_NEWEST_RUN: Version = (2, 14)
+
+ATTENTION_HAS_OWN_SOFTMAX = hasattr(torch.ops.aten, "_safe_softmax")
+"""Whether attention that is computed step by step can be told by an operator that only it calls."""
+
+SUBCLASSING_FAILS_UNDER_A_MODE = parse_version(torch.__version__) < (2, 7)
+"""Whether ``Tensor.as_subclass`` raises while any dispatch mode is on."""
+
+
+def release_remarks() -> list[str]:
+    """A sentence if the installed release lies outside those that numlens has been run with."""
+    if _OLDEST_RUN <= parse_version(torch.__version__) <= _NEWEST_RUN:
+        return []
+    return [
+        f"numlens has been run with torch {show_version(_OLDEST_RUN)} to "
+        f"{show_version(_NEWEST_RUN)}, and this is {torch.__version__}. Its operations may have "
+        "other names, and one that numlens does not recognise is not reported."
+    ]
