@@ -1,12 +1,14 @@
 """Set up an environment under .venvs/ and run a task in it. Needs only Python 3.11 or later.
 
-python dev.py demo          run numlens on examples/
-python dev.py test [ARG...] run the tests on the oldest supported JAX; ARGs go to pytest
-python dev.py test-newest   run the JAX tests on the newest JAX, under Python 3.12 or later
-python dev.py check         run Ruff, mypy and import-linter
+python dev.py demo            run the commands that the README shows
+python dev.py test [ARG...]   run the tests, on the oldest supported JAX; ARGs go to pytest
+python dev.py test-newest     run the JAX tests on the newest JAX, under Python 3.12 or later
+python dev.py test-with PIN   run the tests of JAX or PyTorch on one release, as in torch==2.4.1
+python dev.py check           run Ruff, mypy and import-linter
 """
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -15,17 +17,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 # PyTorch is pinned to the release that the catalog's CPU facts were observed on.
-OLDEST = ["-e", ".[dev,torch]", "jax==0.10.2", "torch==2.13.0"]
+TORCH = "torch==2.13.0"
+RECIPES = ["accelerate", "lightning", "numpyro", "transformers"]  # For docs/recipes.md.
+OLDEST = ["-e", ".[dev,torch]", "jax==0.8.2", TORCH, *RECIPES]
 NEWEST = ["--upgrade", "-e", ".[dev]", "jax"]
-JAX_TESTS = [f"tests/{name}" for name in ("ir", "decompile", "explain", "watch/jax", "stabilize")]
-JAX_TESTS += ["tests/cli"]
+TESTS = {
+    "jax": ("ir", "decompile", "explain", "watch/jax", "stabilize", "cli"),
+    "torch": ("torch", "watch/torch", "pins", "trace", "replay", "compare", "measure"),
+}
 PYTEST = ["pytest", "-q", "-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"]
-DEMO = [
-    "decompile examples/models.py:mlp_loss --args-from examples/models.py:mlp_inputs --grad",
-    "explain 'lambda x: jnp.log(1 + jnp.exp(x))' 100.0 --grad",
-    "stabilize 'lambda x: jnp.log(1 + jnp.exp(x))' 100.0 --grad",
-    "lint examples/train.py",
-]
 
 
 def run(*command: object, allowed: tuple[int, ...] = (0,)) -> None:
@@ -63,8 +63,9 @@ def recent_python() -> str:
 
 
 def demo() -> None:
-    programs = environment("demo", ["-e", ".[jax]"])
-    for command in DEMO:
+    programs = environment("demo", ["-e", ".[jax,torch]", TORCH])
+    readme = (ROOT / "README.md").read_text("utf-8")
+    for command in re.findall(r"(?m)^\$ numlens (.*)", readme):
         print(f"\n$ numlens {command}", flush=True)
         run(programs / "numlens", *shlex.split(command), allowed=(0, 1))  # 1 means findings.
 
@@ -73,9 +74,21 @@ def test(*args: str) -> None:
     run(environment("oldest", OLDEST) / "python", "-m", *PYTEST, *args)
 
 
+def tests_of(framework: str) -> list[str]:
+    return [f"tests/{name}" for name in TESTS[framework]]
+
+
 def test_newest(*args: str) -> None:
     programs = environment("newest", NEWEST, recent_python())
-    run(programs / "python", "-m", *PYTEST, *(args or JAX_TESTS))
+    run(programs / "python", "-m", *PYTEST, *(args or tests_of("jax")))
+
+
+def test_with(pin: str = "", *args: str) -> None:
+    framework, _, release = pin.partition("==")
+    if framework not in TESTS or not release:
+        sys.exit(__doc__)
+    programs = environment(f"{framework}-{release}", ["-e", f".[dev,{framework}]", pin])
+    run(programs / "python", "-m", *PYTEST, *(args or tests_of(framework)))
 
 
 def check() -> None:
@@ -86,7 +99,13 @@ def check() -> None:
     run(programs / "lint-imports")
 
 
-TASKS = {"demo": demo, "test": test, "test-newest": test_newest, "check": check}
+TASKS = {
+    "demo": demo,
+    "test": test,
+    "test-newest": test_newest,
+    "test-with": test_with,
+    "check": check,
+}
 
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036 - this runs before anything has checked it

@@ -6,9 +6,12 @@ import re
 import shutil
 import subprocess
 import sysconfig
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+
+from tests.torch.scripts import loopback_only
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -35,20 +38,38 @@ def in_a_copy_of_the_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("PYTHONUNBUFFERED", "1")
 
 
-@pages_with("console")
-def test_commands(page):
-    for block in blocks(page, "console"):
-        _, *parts = COMMAND.split(block)
-        for command, shown in zip(parts[::2], parts[1::2], strict=True):
-            output = subprocess.run(
-                command, shell=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-            ).stdout
-            assert doctest.OutputChecker().check_output(shown, output, FLAGS), (
-                f"{command}\n{output}"
-            )
+def skip_without_libraries(command):
+    """A recipe needs the library that it is about."""
+    for path in re.findall(r"examples/recipes/\w+\.py", command):
+        for name in re.findall(r"(?m)^(?:import|from) (\w+)", Path(path).read_text("utf-8")):
+            if find_spec(name) is None:
+                pytest.skip(f"needs {name}")
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        pytest.param(block, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, block in enumerate(blocks(page, "console"), 1)
+    ],
+)
+def test_commands(block):
+    _, *parts = COMMAND.split(block)
+    for command, shown in zip(parts[::2], parts[1::2], strict=True):
+        skip_without_libraries(command)
+        launcher = loopback_only() if command.startswith("torchrun") else ()
+        output = subprocess.run(
+            [*launcher, "sh", "-c", command],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ).stdout
+        assert doctest.OutputChecker().check_output(shown, output, FLAGS), f"{command}\n{output}"
 
 
 @pages_with("pycon")

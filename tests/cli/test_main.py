@@ -1,6 +1,7 @@
 """What holds for the package and for every command."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,10 +10,17 @@ from pathlib import Path
 import pytest
 
 import numlens
+from numlens._extras import OLDEST_JAX
 
 ROOT = Path(__file__).parents[2]
-COMMANDS = ["decompile", "explain", "stabilize", "lint", "rule", "trace", "replay", "measure"]
+COMMANDS = ["decompile", "explain", "stabilize", "lint", "server", "rule", "measure"]
+COMMANDS += ["run", "trace", "replay", "compare"]
 FOUNDING = ["lambda x: jnp.log(1 + jnp.exp(x))", "100.0", "--grad"]
+WITHOUT_POSIX = """
+import os, signal
+del os.chown, os.fork, os.killpg, os.register_at_fork, os.sysconf, signal.SIGKILL
+vars(os).pop("sched_getaffinity", None)
+"""
 
 
 def python(*args, **env):
@@ -26,10 +34,18 @@ def test_version():
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example_and_fits_the_terminal(command):
-    assert f"numlens {command} " in python("-m", "numlens", "--help").stdout
     text = python("-m", "numlens", command, "--help", COLUMNS="80").stdout
     assert f"  numlens {command}" in text
     assert max(map(len, text.splitlines())) <= 80
+
+
+def test_help_lists_each_command_under_a_question():
+    groups = re.findall(
+        r"(?m)^\S.*\?.*\n((?:  \w+ .*[^.]\.\n)+)", python("-m", "numlens", "-h").stdout
+    )
+    names = [[line.split()[0] for line in group.splitlines()] for group in groups]
+    assert names[0] == ["explain", "stabilize"]
+    assert sorted(name for group in names for name in group) == sorted(COMMANDS)
 
 
 def test_importing_and_asking_for_help_load_neither_framework():
@@ -62,6 +78,44 @@ def test_a_missing_extra_is_named(extra, args):
     assert run.returncode == 2
     assert f"[{extra}]" in run.stderr
     assert "Traceback" not in run.stderr
+
+
+@pytest.fixture
+def old_jax(tmp_path):
+    """The variables of an environment whose JAX is far too old."""
+    for path, text in {
+        "jax/__init__.py": "__version__ = '0.4.35'",
+        "jax-0.4.35.dist-info/METADATA": "Name: jax\nVersion: 0.4.35\n",
+        "script.py": "import jax; print('the script ran')",
+    }.items():
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).write_text(text)
+    return {"PYTHONPATH": str(tmp_path)}
+
+
+@pytest.mark.parametrize("command", ["decompile", "explain", "stabilize"])
+def test_a_jax_that_is_too_old_is_refused(old_jax, tmp_path, command):
+    targets = [FOUNDING] if command == "decompile" else [FOUNDING, [str(tmp_path / "script.py")]]
+    for target in targets:
+        run = python("-m", "numlens", command, *target, **old_jax)
+        said = " ".join(run.stderr.split())
+        assert run.returncode == 2
+        assert "this is JAX 0.4.35" in said and "printed jaxpr or StableHLO" in said
+        assert "Traceback" not in said
+
+
+def test_the_oldest_jax_is_the_one_that_is_required_and_tested():
+    assert f'"jax>={OLDEST_JAX}"' in (ROOT / "pyproject.toml").read_text("utf-8")
+    assert f'"jax=={OLDEST_JAX}"' in (ROOT / "dev.py").read_text("utf-8")
+
+
+def test_a_script_is_explained_without_what_only_posix_has(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(WITHOUT_POSIX)
+    script = tmp_path / "script.py"
+    script.write_text("import jax.numpy as jnp\nprint(jnp.sqrt(jnp.array(-1.0)))\n")
+    for command, words in (("explain", "sqrt(-1.0) has no value"), ("lint", "No findings")):
+        run = python("-m", "numlens", command, str(script), PYTHONPATH=str(tmp_path))
+        assert words in run.stdout, run.stderr
 
 
 @pytest.mark.parametrize(

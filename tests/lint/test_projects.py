@@ -19,6 +19,10 @@ PINS = {
         "a/b.txt": "-r b.txt\n-c c",
         "a/c": "torch==2.4",
     },
+    "included, as PowerShell saves it": {
+        "requirements.txt": "numpy\r\n-r base.txt\r\n".encode("utf-16"),
+        "base.txt": "torch==2.4.1\r\n".encode("utf-16"),
+    },
     "address": {"requirements.txt": f"torch @ {WHEEL}#sha256=00"},
     "address with a marker": {"requirements.txt": f"{WHEEL}; os_name == 'x'\ntorch==2.4.0"},
     "conda with a space": {"environment.yml": "- pytorch-cuda=12.1\n- pytorch 2.4.*"},

@@ -6,9 +6,11 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from importlib import metadata
 from importlib.util import find_spec
 
 import pytest
+from packaging.version import Version
 
 import numlens
 
@@ -25,6 +27,14 @@ __all__ = [
 collect_ignore_glob = [] if find_spec("torch") else ["test_*.py"]
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and process groups")
+
+
+def since(release):
+    """Skips a test that an earlier PyTorch cannot run, or in which it behaves otherwise."""
+    is_earlier = bool(find_spec("torch")) and Version(metadata.version("torch")) < Version(release)
+    return pytest.mark.skipif(is_earlier, reason=f"it needs torch {release}")
+
+
 SUM = "torch.zeros(3).index_add(0, torch.arange(24) % 3, torch.randn(24))"
 JSON = ("--format", "json")
 
@@ -117,19 +127,24 @@ def with_data(source):
     return lambda text: source(DATA + textwrap.dedent(text))
 
 
-@pytest.fixture
-def torchrun(numlens_command, environment, tmp_path):
+def loopback_only():
+    """The words that run a command with no other network. Skips the test if that cannot be had."""
     try:
         subprocess.run([*ISOLATED, "true"], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError):
         pytest.skip("needs a network namespace")
+    return ISOLATED
+
+
+@pytest.fixture
+def torchrun(numlens_command, environment, tmp_path):
+    launcher = (*loopback_only(), sys.executable, *TORCHRUN)
     environment["GLOO_SOCKET_IFNAME"] = "lo"
 
     def run(command, *arguments):
         output = tmp_path / "report.json"
         output.unlink(missing_ok=True)
         options = ("--format=json", "--output", output.name)
-        launcher = (*ISOLATED, sys.executable, *TORCHRUN)
         result = numlens_command(command, *options, *arguments, launcher=launcher)
         assert output.exists(), result.stderr
         report = result.report = json.loads(output.read_text())

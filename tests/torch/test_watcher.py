@@ -13,7 +13,7 @@ import numlens
 from numlens._torch import internals, origins
 from numlens._torch.generator_states import global_state
 from numlens._torch.watcher import Watcher
-from tests.torch.scripts import posix, traced
+from tests.torch.scripts import posix, since, traced
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,10 @@ from tests.torch.scripts import posix, traced
         "torch.inference_mode()(nn.Linear(8, 8, bias=False))(torch.randn(3, 5, 8).transpose(0, 1))",
         "cast(torch.linalg.multi_dot, [square] * 3)",
         "cast(F.scaled_dot_product_attention, *[square[None]] * 3)",
-        "cast(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval(), square[None])",
+        pytest.param(
+            "cast(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval(), square[None])",
+            marks=since("2.7"),
+        ),
     ],
 )
 def test_watching_changes_no_bit(source, expression):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.torch.scripts import traced
+from tests.torch.scripts import since, traced
 
 CASES = {
     "sums": """
@@ -26,9 +26,9 @@ CASES = {
         torch.zeros(8, 3).scatter_add(1, many.view(8, 3), v.view(8, 3))
         torch.zeros(()).scatter_add(0, torch.tensor(0), torch.tensor(0.3))
         torch.bincount(many)
-        many.cumsum(0), (v > 0).float().cumsum(0), v.view(4, 6).cumsum(1)
         torch.zeros(3, device="meta").index_add(0, many.to("meta"), v.to("meta"))
     """,
+    "harmless scans": "many.cumsum(0), (v > 0).float().cumsum(0), v.view(4, 6).cumsum(1)",
     "whole numbers too large to be exact": """
         torch.zeros(3).index_add(0, many, (v * 1e9).round())  # here
         torch.zeros(3).half().index_add(0, many, once.half() * 100)  # here
@@ -199,7 +199,10 @@ CASES = {
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(c, marks=since("2.6")) if c == "harmless scans" else c for c in CASES],
+)
 def test_the_marked_lines_are_reported(with_data, case):
     script = with_data(CASES[case])
     report = traced(script)

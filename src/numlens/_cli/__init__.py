@@ -10,19 +10,19 @@ import click
 from numlens import __version__
 from numlens._cli.failures import failures_reported, open_closed_streams
 
-_COMMANDS = (
-    "decompile",
-    "explain",
-    "stabilize",
-    "lint",
-    "server",
-    "rule",
-    "run",
-    "trace",
-    "replay",
-    "compare",
-    "measure",
-)
+_BY_QUESTION = {
+    "Why is this number wrong? (JAX, PyTorch)": ("explain", "stabilize"),
+    "Why do my runs differ? (PyTorch)": ("lint", "trace", "replay", "compare"),
+    "How do I make them repeat, and what does that cost?": ("run", "rule", "measure"),
+    "What does JAX compute here?": ("decompile",),
+    "Can my editor show the findings?": ("server",),
+}
+_COMMANDS = [name for names in _BY_QUESTION.values() for name in names]
+
+
+def _command(name: str) -> click.Command:
+    command: click.Command = import_module(f"{__name__}.{name}").command
+    return command
 
 
 class _Commands(click.Group):
@@ -32,10 +32,17 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
-        return command
+        return _command(cmd_name) if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for question, names in _BY_QUESTION.items():
+            formatter.write_paragraph()
+            formatter.write_text(question)
+            with formatter.indentation():
+                formatter.write_dl(
+                    [(name.ljust(width), _command(name).short_help or "") for name in names]
+                )
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with failures_reported():  # --help and --version write their text here.
@@ -47,27 +54,27 @@ class _Commands(click.Group):
             ctx.exit(super().invoke(ctx) or 0)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+_EPILOG = """\b
+Examples:
+  numlens explain train.py --epochs 1
+  numlens stabilize --diff train.py --epochs 1
+  numlens lint src/
+  numlens run train.py --epochs 1
+  numlens compare train.py 'train.py --resume last.pt'
+  numlens decompile 'lambda x: jnp.log(1 + jnp.exp(x))' 100.0 --grad
+
+Each command has a --help of its own, with more examples.
+
+Exit status: 0 nothing found, 1 findings, 2 could not do all of the job.
+"""
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]}, epilog=_EPILOG
+)
 @click.version_option(__version__, "--version", prog_name="numlens", message="%(prog)s %(version)s")
 def cli() -> None:
-    """Why a number is wrong (JAX, PyTorch), and why it is not the same twice (PyTorch).
-
-    \b
-    Examples:
-      numlens decompile 'lambda x: jnp.log(1 + jnp.exp(x))' 100.0 --grad
-      numlens explain train.py --epochs 1
-      numlens explain model.py:loss params.npz x.npy --grad
-      numlens stabilize 'lambda x: jnp.log(1 + jnp.exp(x))' 100.0 --grad
-      numlens lint src/
-      numlens rule scatter_add
-      numlens run train.py --epochs 1
-      numlens trace train.py --epochs 1
-      numlens replay train.py --epochs 1
-      numlens compare train.py 'train.py --resume last.pt'
-      numlens measure index_add
-
-    Exit status: 0 nothing found, 1 findings, 2 could not do all of the job.
-    """
+    """Why a number is wrong, and why it is not the same twice, at the line of your source."""
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ class _CompareCommand(click.Command):
         return super().parse_args(ctx, [f"python {x}" if x.startswith("-m ") else x for x in args])
 
 
-@click.command(cls=_CompareCommand)
+@click.command(cls=_CompareCommand, short_help="The step at which two different runs part.")
 @click.argument(
     "texts", nargs=-1, required=True, type=click.Path(readable=False), metavar="RUN RUN"
 )

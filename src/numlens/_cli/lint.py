@@ -49,7 +49,7 @@ def _codes_option(name: str, help: str) -> Callable[[Callable[..., int]], Callab
     )
 
 
-@click.command(short_help="Find non-determinism by reading PyTorch source.")
+@click.command(short_help="What can vary, read from the source.")
 @click.argument(
     "paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False, allow_dash=True)
 )

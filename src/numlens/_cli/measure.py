@@ -18,7 +18,7 @@ def _complete(context: click.Context, parameter: click.Parameter, start: str) ->
     return [name for name in operations() if name.startswith(start)]
 
 
-@click.command()
+@click.command(short_help="How much operations vary here, and the cost of the cure.")
 @click.argument("names", nargs=-1, metavar="[OP]...", shell_complete=_complete)
 @click.option("--all", "everything", is_flag=True, help="Measure every operation that can be.")
 @click.option(

@@ -14,7 +14,9 @@ from numlens._extras import require
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-@click.command(context_settings=running.SETTINGS)
+@click.command(
+    context_settings=running.SETTINGS, short_help="The lines at which two runs of one script part."
+)
 @running.script_arguments
 @click.option(
     "--runs",

@@ -7,7 +7,9 @@ from numlens._cli.output import note
 from numlens._cli.pin_options import pin_options, pins_of
 
 
-@click.command(context_settings=running.SETTINGS)
+@click.command(
+    context_settings=running.SETTINGS, short_help="A script, with each source of variation pinned."
+)
 @running.script_arguments
 @pin_options
 def command(

@@ -6,7 +6,7 @@ from numlens._cli.output import CLEAN
 from numlens._extras import require
 
 
-@click.command(short_help="Lint in an editor, as a language server.")
+@click.command(short_help="The linter, as a language server.")
 @click.option("--stdio", is_flag=True, hidden=True)  # Some editors always pass it.
 def command(stdio: bool) -> int:
     """Serve the linter to an editor, on standard input and output.

@@ -9,7 +9,10 @@ from numlens._cli.reporting import format_option
 from numlens._extras import require
 
 
-@click.command(context_settings=running.SETTINGS)
+@click.command(
+    context_settings=running.SETTINGS,
+    short_help="The operations of a run that would vary on a GPU.",
+)
 @running.script_arguments
 @click.option(
     "--impact",

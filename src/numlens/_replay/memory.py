@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from numlens._torch import internals
 from numlens._torch.operators import is_plain
 
 # New memory is filled, so that what it held before cannot set two runs apart. In floats the filling
@@ -89,8 +90,7 @@ class MemoryTracker:
         storage = tensor.untyped_storage()
         block = self._blocks.get(storage)
         provenance = (block and block.provenance) or UNKNOWN
-        # Memory that NumPy can reach is not resizable.
-        return provenance if provenance.foreign or storage.resizable() else UNKNOWN
+        return provenance if provenance.foreign or internals.is_resizable(storage) else UNKNOWN
 
     def set(self, tensor: Tensor, provenance: Provenance) -> None:
         self.block(tensor).provenance = provenance

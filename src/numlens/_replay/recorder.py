@@ -24,7 +24,7 @@ from numlens._replay.records import (
 )
 from numlens._replay.regions import RegionRecorder
 from numlens._replay.results import ResultRecorder
-from numlens._torch import compiled, digests
+from numlens._torch import compiled, digests, internals
 from numlens._torch.catalog_match import CatalogMatcher
 from numlens._torch.generator_states import NO_DRAW, GeneratorState, global_state, state_of
 from numlens._torch.internals import InternalCaller
@@ -147,7 +147,7 @@ class Recorder:
         result = call.run()
         if not isinstance(result, Tensor) or not is_plain(result) or not result.numel():
             return result
-        if result.untyped_storage().resizable():
+        if internals.is_resizable(result.untyped_storage()):
             self._memory.set(result, RECORDED)
             digest = digests.of_tensor(result)
             flow = FlowOfCall(self._memory).finished([result], digest)

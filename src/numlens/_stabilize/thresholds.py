@@ -170,7 +170,7 @@ MOST_COUNTEREXAMPLES = 6
 
 EXACT_REGION_WORK, EXACT_FUNCTION_WORK = 400, 5000
 """The most operations on single numbers that mpmath runs: for every sample of a region, and once
-for a whole function. Anything larger is run in double-double."""
+for a whole function. Anything larger is run in wide floats."""
 
 BASE_BITS, BITS_PER_MAGNITUDE, MOST_BITS = 420, 4, 3400
 """mpmath's precision: enough for a difference with a step of 2 ** -170, and for cancellation to

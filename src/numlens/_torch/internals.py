@@ -71,6 +71,7 @@ _LOSSES = {
     "regions": "the kernels that torch.compile generates are not examined",
     "benchmark": "a change of cudnn.benchmark is not noticed",
     "modules": "calls of modules are not seen",
+    "arrays": "a difference that comes in through a NumPy array may be given another cause",
 }
 
 _RESUMED = "torch_dynamo_resume"  # Names what the compiler makes of the code after a graph's break.
@@ -125,7 +126,7 @@ _require("torch._ops", "OpOverload")
 _current_node = _find("torch", "_C._current_autograd_node", "lines")
 _next_number = _find("torch", "_C._autograd._get_sequence_nr", "lines")
 _push = _find("torch", "_C._push_on_torch_dispatch_stack", "threads")
-_pop = _find("torch", "_C._pop_torch_dispatch_stack", "threads")
+_pop = _find("torch.utils._python_dispatch", "_pop_mode", "threads")
 _has_kernel = _find("torch", "_C._dispatch_has_kernel_for_dispatch_key", "inference")
 _keys = _find("torch", "_C.DispatchKey", "inference")
 _exclude = _find("torch", "_C._dispatch_tls_set_dispatch_key_excluded", "inside")
@@ -163,6 +164,14 @@ def node_number(node: Node) -> int | None:
     return number
 
 
+def is_resizable(storage: torch.UntypedStorage) -> bool:
+    """False for memory that NumPy can reach."""
+    if not hasattr(storage, "resizable"):
+        _gone["arrays"] = "UntypedStorage.resizable"
+        return True
+    return bool(storage.resizable())
+
+
 def push_mode(mode: object) -> bool:
     """Turn a mode on in this thread alone. ``with mode`` also sets flags for all threads."""
     if _push and _pop:
@@ -173,7 +182,7 @@ def push_mode(mode: object) -> bool:
 def pop_mode() -> None:
     """Turn off this thread's innermost mode."""
     if _pop and modes_on():
-        _pop(None)
+        _pop()
 
 
 def modes_on() -> int:
@@ -418,5 +427,7 @@ def dispatch_mode(handle: Callable[..., object]) -> AbstractContextManager[objec
         # PyTorch's own way to hide it imports the whole compiler, and slows every call.
         "_should_skip_dynamo": classmethod(lambda cls: not hidden),
     }
+    if not hasattr(_DISPATCH_MODE, "ignore_compile_internals"):  # As in 2.7, which asks this.
+        members["is_infra_mode"] = classmethod(lambda cls: True)
     mode: AbstractContextManager[object] = type("Watch", (_DISPATCH_MODE,), members)()
     return mode

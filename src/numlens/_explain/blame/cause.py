@@ -172,8 +172,10 @@ class Cause:
     @cached_property
     def origin(self) -> Origin | None:
         """The user's expression at which the fault is reported."""
-        if self.reader and self.reader[1].origin and not self.reader[1].origin.own.installed:
-            return self.reader[1].origin.own
+        first = self.reader[1] if self.reader else None
+        is_loading = first is not None and self.leak is not None and _only_passes_on(first)
+        if first and first.origin and not first.origin.own.installed and not is_loading:
+            return first.origin.own
         if self.point.primitive == "add_any":
             # This sums the slopes of two uses, and the later use is the one that brought them near.
             places = [operand.made().origin for operand in self.point.scalars()]
@@ -206,6 +208,12 @@ class Cause:
             order += [frame.graph.operations.index(operation) if operation else -1, frame.step or 0]
             operation = frame.caller
         return tuple(reversed(order))
+
+
+def _only_passes_on(call: Operation) -> bool:
+    """Whether it is a call that computes nothing, as ``jnp.array(data)`` is in a script."""
+    graph = call.params.get("graph")
+    return graph is not None and all(inner.primitive in PASSIVE for inner in graph.operations)
 
 
 def _is_backward(point: RunPoint) -> bool:

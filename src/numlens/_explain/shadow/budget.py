@@ -28,9 +28,13 @@ def system_for(graph: Graph) -> Arithmetic:
     if work(graph) <= EXACT_WORK:
         return EXACT
     largest = _largest_shadowed(graph)
-    if any(v.type.dtype == np.float64 for op in all_operations(graph) for v in op.outputs):
+    if has_float64(graph):
         return DoubleDoubleSystem(largest, special=work(graph, SPECIAL) <= SPECIAL_WORK)
     return Wide(largest)
+
+
+def has_float64(graph: Graph) -> bool:
+    return any(v.type.dtype == np.float64 for op in all_operations(graph) for v in op.outputs)
 
 
 def _largest_shadowed(graph: Graph) -> float:

@@ -37,4 +37,4 @@ class Budget:
             raise OutOfTime
         if elapsed > self._next_progress:
             self._next_progress = elapsed + thresholds.PROGRESS_SECONDS
-            self._tell(f"{self.task} ({elapsed:.0f} s of at most {self.seconds:g})")
+            self._tell(f"{self.task} ({elapsed:.0f} s of at most {self.seconds:.0f})")

@@ -19,9 +19,10 @@ from numlens._stabilize.algebra.expression import Expr, leaves, walk
 from numlens._stabilize.algebra.numeric import as_graph
 from numlens._stabilize.algebra.sampled import SampledRun
 from numlens._stabilize.search.budget import Budget
-from numlens._stabilize.search.reference import DOUBLE_DOUBLE, Reference, Truth, Unavailable
+from numlens._stabilize.search.reference import Reference, Truth, Unavailable
 from numlens._stabilize.search.regions import Region
 from numlens._stabilize.search.samples import Row, free_places
+from numlens._stabilize.search.wide import wide_system
 
 Columns = Sequence[np.ndarray]  # For each leaf, its value in each sample, along the first axis.
 
@@ -136,15 +137,14 @@ class RegionFunction:
             try:
                 found.append(self._reference.at(samples.row(n), directions))
             except Unavailable:
-                self._reference = Reference(
-                    self._reference.graph, DOUBLE_DOUBLE, self.weights, self.free
-                )
+                graph = self._reference.graph
+                self._reference = Reference(graph, wide_system(graph), self.weights, self.free)
                 found.append(self._reference.at(samples.row(n), directions))
         return found
 
     @property
     def exact(self) -> bool:
-        """Whether the reference is mpmath, and not double-double."""
+        """Whether the reference is mpmath, and not wide floats."""
         return self._reference.system is EXACT
 
     def agree(self, a: Expr, b: Expr, like: Row) -> bool:
@@ -163,7 +163,7 @@ class RegionFunction:
             for leaf in self.leaves
         }
         graph = as_graph(self.original, types, self.result)
-        system = EXACT if work(graph) <= thresholds.EXACT_REGION_WORK else DOUBLE_DOUBLE
+        system = EXACT if work(graph) <= thresholds.EXACT_REGION_WORK else wide_system(graph)
         return Reference(graph, system, self.weights, self.free)
 
     def _run(self, expr: Expr, columns: Columns) -> SampledRun:

@@ -11,7 +11,6 @@ import numpy as np
 
 from numlens._explain.jax_backend import in_float64
 from numlens._explain.shadow.arithmetic import EXACT, MP, Arithmetic
-from numlens._explain.shadow.double_double.system import DoubleDoubleSystem
 from numlens._explain.shadow.primitives import in_shadow
 from numlens._ir import Constant, Graph, Operation
 from numlens._ir.functions import FUNCTIONS
@@ -140,7 +139,6 @@ class _Steps:
 
 _EXACT_STEPS = _Steps(2.0**-170, (2.0**-160, 2.0**-240), 2.0**-60, 1e-5)
 _WIDE_STEPS = _Steps(2.0**-24, (2.0**-14, 2.0**-24), 2.0**-8, 1e-2)
-DOUBLE_DOUBLE = DoubleDoubleSystem()
 
 
 class Reference:

@@ -17,7 +17,8 @@ from numlens._explain.shadow.budget import work
 from numlens._explain.shadow.frames import given
 from numlens._ir import Graph
 from numlens._stabilize import thresholds
-from numlens._stabilize.search.reference import DOUBLE_DOUBLE, Reference, Truth, Unavailable
+from numlens._stabilize.search.reference import Reference, Truth, Unavailable
+from numlens._stabilize.search.wide import wide_system
 
 
 def slope_error(
@@ -69,7 +70,7 @@ def _truth(
         except Unavailable:
             pass
     few = dict(list(directions.items())[: thresholds.MOST_SLOPES_WHEN_LARGE])
-    found = Reference(graph, DOUBLE_DOUBLE, weights, list(directions)).at(point, few)
+    found = Reference(graph, wide_system(graph), weights, list(directions)).at(point, few)
     missing = len(directions) - len(few)
     return Truth(
         np.append(found.numbers, [np.nan] * missing),

@@ -14,6 +14,7 @@ from math import inf, isfinite, isnan
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 
 from numlens._torch.operators import CallOrigin, is_plain
@@ -194,7 +195,7 @@ def _as_viewed(flat: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
 
 def first_of(mask: torch.Tensor) -> tuple[int, ...]:
     place = mask.flatten().to(torch.uint8).argmax()
-    return tuple(map(int, torch.unravel_index(place, mask.shape))) if mask.ndim else ()
+    return tuple(map(int, np.unravel_index(int(place), mask.shape)))
 
 
 def number_at(tensor: torch.Tensor, element: tuple[int, ...]) -> float:

@@ -24,7 +24,7 @@ SPECIAL = ("erf", "erfc", "lgamma", "digamma")
 
 _BITS = 106
 _PIECE = 8192  # The elements that are computed at once, so that the many steps stay in the cache.
-_MOST_SINGLE_PRODUCTS = 200_000  # In a larger matrix product, BLAS is worth its overhead.
+_MOST_SINGLE_PRODUCTS = 10_000  # In a larger matrix product, BLAS is worth its overhead.
 
 
 class DoubleDoubleSystem(Arithmetic):
