@@ -46,8 +46,8 @@ def refuse_old_jax(job: str) -> None:
 
 
 def require_a_framework(job: str) -> None:
-    """Raise unless NumPy is there, as it is with either of the extras for a framework."""
-    if find_spec("numpy") is None:
+    """Raise unless JAX or PyTorch is there, and NumPy, which PyTorch does not bring."""
+    if not find_spec("numpy") or not (find_spec("jax") or find_spec("torch")):
         raise NumlensError(
             f"{job} needs JAX or PyTorch. Install the [jax] or the [torch] extra: "
             'run pip install ".[jax]" or ".[torch]" in a clone of numlens.'

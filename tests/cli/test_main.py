@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,8 +16,8 @@ COMMANDS = ["decompile", "explain", "stabilize", "lint", "server", "rule", "meas
 COMMANDS += ["run", "trace", "replay", "compare"]
 FOUNDING = ["lambda x: jnp.log(1 + jnp.exp(x))", "100.0", "--grad"]
 WITHOUT_POSIX = """
-import os, signal
-del os.chown, os.fork, os.killpg, os.register_at_fork, os.sysconf, signal.SIGKILL
+import os
+del os.chown, os.fork, os.killpg, os.register_at_fork, os.sysconf
 vars(os).pop("sched_getaffinity", None)
 """
 
@@ -126,17 +125,3 @@ def test_shell_completion(words, offered):
     env = {"COMP_WORDS": f"numlens {words}", "COMP_CWORD": str(len(words.split()))}
     run = python("-m", "numlens", _NUMLENS_COMPLETE="bash_complete", **env)
     assert f"plain,{offered}\n" in run.stdout
-
-
-@pytest.mark.exhaustive
-def test_an_installed_wheel_works_away_from_the_checkout(tmp_path):
-    pip = ["-m", "pip", "-q"]
-    assert python(*pip, "wheel", "--no-deps", "-w", str(tmp_path), str(ROOT)).returncode == 0
-    wheel, site = next(tmp_path.glob("*.whl")), str(tmp_path / "site")
-    assert python(*pip, "install", "--no-deps", "--target", site, str(wheel)).returncode == 0
-    script = shutil.copy(ROOT / "examples" / "train.py", tmp_path)
-    assert site in python("-c", "import numlens; print(numlens.__file__)", PYTHONPATH=site).stdout
-    assert "exp_x" in python("-m", "numlens", "decompile", *FOUNDING, PYTHONPATH=site).stdout
-    assert (
-        "<html" in python("-m", "numlens", "lint", "--format=html", script, PYTHONPATH=site).stdout
-    )

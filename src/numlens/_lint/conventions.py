@@ -113,6 +113,15 @@ def holds_coordinates(name: str) -> bool:
     return name in ("pos", "positions", "coord", "coords", "xyz")
 
 
+def holds_a_point_cloud(name: str) -> bool:
+    """Whether a module's argument is named as the points that it is given, which are data."""
+    return name == "xyz"
+
+
+def holds_a_seed(name: str) -> bool:
+    return "seed" in name.lower()
+
+
 def holds_pixels(name: str) -> bool:
     """Whether a loss's argument is named as a map with a class for each pixel."""
     return bool(_PIXELS.search(name.lower()))

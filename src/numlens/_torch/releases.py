@@ -7,7 +7,7 @@ from numlens._catalog import Version, parse_version, show_version
 _OLDEST_RUN: Version = (2, 4)
 _NEWEST_RUN: Version = (2, 14)
 
-ATTENTION_HAS_OWN_SOFTMAX = hasattr(torch.ops.aten, "_safe_softmax")
+ATTENTION_HAS_OWN_SOFTMAX = parse_version(torch.__version__) >= (2, 5)
 """Whether attention that is computed step by step can be told by an operator that only it calls."""
 
 SUBCLASSING_FAILS_UNDER_A_MODE = parse_version(torch.__version__) < (2, 7)

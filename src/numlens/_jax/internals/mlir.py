@@ -15,7 +15,6 @@ import jax
 import numpy as np
 
 from numlens._jax.hlo.tree import Dense, ExportedSignature, MlirModule, MlirRegion, Node, Variable
-from numlens._jax.versions.interface import hlo_parser
 
 MLIR_MAGIC = b"ML\xefR"
 
@@ -49,7 +48,9 @@ def _read_proto(data: bytes) -> MlirModule:
 
 
 def _read_hlo(text: str) -> MlirModule:
-    module = hlo_parser().hlo_module_from_text(text)
+    home = import_module("jaxlib._jax")
+    home = home if hasattr(home, "hlo_module_from_text") else import_module("jaxlib._hlo")
+    module = home.hlo_module_from_text(text)
     return _read_proto(module.as_serialized_hlo_module_proto())
 
 

@@ -1,8 +1,6 @@
 """One form of each function and attribute that JAX has moved or changed since 0.8."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from importlib import import_module
-from types import ModuleType
 
 import jax
 from jax.extend import core
@@ -24,12 +22,6 @@ FAILURE_SPOILS_PMAP = jax.__version_info__ < (0, 9)
 
 HAS_OWN_DS = hasattr(jax, "ds")
 """Whether a dynamic slice of a Ref has a name outside Pallas."""
-
-
-def hlo_parser() -> ModuleType:
-    """The module of jaxlib that has ``hlo_module_from_text``."""
-    module = import_module("jaxlib._jax")
-    return module if hasattr(module, "hlo_module_from_text") else import_module("jaxlib._hlo")
 
 
 def current_trace() -> object:

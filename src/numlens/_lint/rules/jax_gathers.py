@@ -1,7 +1,7 @@
 """ND503: reading an array at repeated indices, in a JAX function that is differentiated."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 from numlens._lint import conventions
 from numlens._lint.rules.check import Checker, Violation
@@ -35,11 +35,12 @@ class _Gathers:
     def __init__(self, checker: Checker) -> None:
         self._checker = checker
         self._model = checker.model
+        self._doubts_about = cache(self._is_differentiated)
 
     def in_scope(self, scope: LexicalScope) -> Iterator[Violation]:
         for at in scope.indexings():
             if at.written is None and at.base.word != "at":
-                yield from self._gather(at, "indexing by an array", at.base, at.index)
+                yield from self._gather(at, "__getitem__", at.base, at.index)
         for call in (*scope.calls_of("take"), *scope.calls_of("take_along_axis")):
             for target in self._model.targets(call):
                 array, index = target.arguments.find(0, "a"), target.arguments.find(1, "indices")
@@ -56,7 +57,7 @@ class _Gathers:
     def _gather(
         self, at: Occurrence, op: str, array: Expression, index: Expression, is_array: bool = False
     ) -> Iterator[Violation]:
-        if (doubts := self._is_differentiated(at.scope)) is None:
+        if (doubts := self._doubts_about(at.scope)) is None:
             return
         selector = self._model.value(index)
         is_input = is_argument(index) and at.scope.name in self._differentiated
@@ -109,12 +110,13 @@ def _is_index_array(part: AbstractValue, is_array: bool) -> bool:
 
 
 def _violation(at: Occurrence, op: str, doubts: tuple[str, ...]) -> Violation:
+    subject = "indexing by an array" if op == "__getitem__" else op
     return Violation(
         at,
         "ND503",
-        f"the gradient of {op} adds the values for a repeated index in no fixed order",
+        f"the gradient of {subject} adds the values for a repeated index in no fixed order",
         CURE,
-        op="__getitem__" if " " in op else op,
+        op=op,
         doubts=doubts,
         phase="backward",
     )

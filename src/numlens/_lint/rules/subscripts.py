@@ -92,7 +92,8 @@ def _may_learn(
 
 def _is_geometry(checker: Checker, at: Indexing, tensor: AbstractValue) -> bool:
     """Whether it is the positions in a batch, of which no program takes a gradient."""
-    is_given = tensor.kind == "unknown" or (tensor.guessed and at.base.word == "xyz")
+    is_point_cloud = tensor.guessed and conventions.holds_a_point_cloud(at.base.word)
+    is_given = tensor.kind == "unknown" or is_point_cloud
     if not is_given or not conventions.holds_coordinates(at.base.word):
         return False
     programs = checker.programs

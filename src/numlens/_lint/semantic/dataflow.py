@@ -76,7 +76,7 @@ def _inputs(model: Model, term: Term, scope: LexicalScope) -> Iterator[tuple[Ter
 def is_passed_to(source: CallSite, call: CallSite) -> bool:
     """Whether the result of ``source`` goes into an argument of ``call``, or into its seed."""
     waiting = [argument.term for argument in (*call.positional, *call.keywords.values())]
-    waiting += [s.value.term for s in call.scope.stores() if "seed" in s.name.lower()]
+    waiting += [s.value.term for s in call.scope.stores() if conventions.holds_a_seed(s.name)]
     for _ in range(_MOST_WITHIN_A_SCOPE):
         if not waiting:
             break
