@@ -38,3 +38,9 @@ def test_a_release_that_has_not_been_run_is_named(source, numlens_command, comma
     script.path.write_text(claim + script.path.read_text())
     run = numlens_command(*command.split(), "--format", "json", "script.py")
     assert f"and this is {release}." in " ".join(run.report["remarks"])
+
+
+def test_a_release_that_would_crash_is_refused(monkeypatch):
+    monkeypatch.setattr("torch.__version__", "2.1.2")
+    with pytest.raises(numlens.NumlensError, match="needs torch 2.2 or later, and this is 2.1.2"):
+        numlens.assert_reproducible(lambda: None)

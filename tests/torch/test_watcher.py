@@ -121,6 +121,7 @@ def test_compiled_code_stays_compiled_and_is_named(with_data):
         assert f"generated for wave (script.py:{script.marked[0]})" in traced(script).remarks[0]
     finally:
         torch.compiler.reset()
+        torch._dynamo.utils.counters.clear()  # Later tests would be told of this graph.
 
 
 def test_overrides_are_consulted_as_often_as_without_a_watch(with_data):

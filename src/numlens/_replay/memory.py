@@ -11,6 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from numlens._torch import internals
 from numlens._torch.operators import is_plain
+from numlens._torch.releases import require_lasting_storages
 
 # New memory is filled, so that what it held before cannot set two runs apart. In floats the filling
 # is a number that no program would make, by which a read of it can be told.
@@ -55,6 +56,7 @@ class MemoryTracker:
     """Keeps a block for each tensor's storage."""
 
     def __init__(self) -> None:
+        require_lasting_storages("replay")
         self._blocks: weakref.WeakKeyDictionary[torch.UntypedStorage, MemoryBlock] = (
             weakref.WeakKeyDictionary()
         )

@@ -71,7 +71,7 @@ _LOSSES = {
     "regions": "the kernels that torch.compile generates are not examined",
     "benchmark": "a change of cudnn.benchmark is not noticed",
     "modules": "calls of modules are not seen",
-    "arrays": "a difference that comes in through a NumPy array may be given another cause",
+    "arrays": "a tensor that shares a NumPy array's memory may be misjudged",
 }
 
 _RESUMED = "torch_dynamo_resume"  # Names what the compiler makes of the code after a graph's break.

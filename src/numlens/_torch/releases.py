@@ -3,6 +3,7 @@
 import torch
 
 from numlens._catalog import Version, parse_version, show_version
+from numlens._errors import NumlensError
 
 _OLDEST_RUN: Version = (2, 4)
 _NEWEST_RUN: Version = (2, 14)
@@ -23,3 +24,12 @@ def release_remarks() -> list[str]:
         f"{show_version(_NEWEST_RUN)}, and this is {torch.__version__}. Its operations may have "
         "other names, and one that numlens does not recognise is not reported."
     ]
+
+
+def require_lasting_storages(job: str) -> None:
+    """Raise where a weak reference to a tensor's storage would crash the process."""
+    if parse_version(torch.__version__) < (2, 2):
+        raise NumlensError(
+            f"{job} needs torch 2.2 or later, and this is {torch.__version__}, in which a tensor's "
+            "memory cannot be followed. lint, run, trace and compare work with it."
+        )

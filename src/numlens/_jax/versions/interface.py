@@ -17,7 +17,7 @@ Those are of the first call, and wrong for each later one that takes the jaxpr f
 PMAP_NAMES = ("_fun", "call_wrapped")
 """The names of the ``jit`` that ``pmap`` is traced as."""
 
-FAILURE_SPOILS_PMAP = jax.__version_info__ < (0, 9)
+FAILURE_SPOILS_PMAP = jax.__version_info__ < (0, 9, 1)
 """Whether a trace that fails leaves ``pmap`` with a cache entry that raises at the next call."""
 
 HAS_OWN_DS = hasattr(jax, "ds")

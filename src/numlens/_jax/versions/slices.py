@@ -7,7 +7,7 @@ import jax
 from numlens._ir import Atom, Constant, Operation
 from numlens._ir.rewrite import made_by
 
-_WRAPS_WHEN_RUN = jax.__version_info__ < (0, 9)
+_WRAPS_WHEN_RUN = jax.__version_info__ < (0, 9, 1)
 
 
 def as_plain_slice(operation: Operation) -> Operation | None:

@@ -19,6 +19,7 @@ from numlens._patching import replaced
 from numlens._source import Location
 from numlens._torch import internals
 from numlens._torch.operators import READING_METHODS, DispatchedCall, tensors
+from numlens._torch.releases import require_lasting_storages
 from numlens._torch.watcher import Watcher
 from numlens._watch.for_torch.damage import Damage, Sighting, leaves_of, weights_of
 from numlens._watch.for_torch.follower import Follower
@@ -38,6 +39,7 @@ class TorchWatch:
     """Implements ``session.FrameworkWatch``."""
 
     def __init__(self, session: WatchSession) -> None:
+        require_lasting_storages("explain")
         self._session, self._follower = session, Follower()
         self._watcher = Watcher(os.getcwd(), on_error=session.failed, shows_views=False)
         self._damage = Damage(self._follower, self._watcher.locator, os.getcwd())
