@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -101,6 +102,14 @@ def test_a_jax_that_is_too_old_is_refused(old_jax, tmp_path, command):
         assert run.returncode == 2
         assert "this is JAX 0.4.35" in said and "printed jaxpr or StableHLO" in said
         assert "Traceback" not in said
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
+def test_pytorch_is_watched_beside_a_jax_that_is_too_old(old_jax, tmp_path):
+    (tmp_path / "script.py").write_text("import jax, torch; print(torch.tensor(-1.0).sqrt())")
+    run = python("-m", "numlens", "explain", str(tmp_path / "script.py"), **old_jax)
+    assert "sqrt(-1.0) has no value" in run.stdout
+    assert "0.4.35" in run.stderr
 
 
 def test_the_oldest_jax_is_the_one_that_is_required_and_tested():

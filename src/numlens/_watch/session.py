@@ -77,14 +77,25 @@ class WatchSession:
         try:
             if threading.current_thread() is not threading.main_thread():
                 raise NumlensError(f"a thread imported {framework}. Import it in the main thread.")
-            if framework == "jax":
-                refuse_old_jax("watching a JAX program")
+            if framework == "jax" and not self._can_watch_jax():
+                return
             module = import_module(f"{__package__}.for_{framework}.watch")
             watch = getattr(module, _WATCHES[framework])(self)
             stack.enter_context(watch.watching())
             self._watches.append(watch)
         except Exception as error:  # noqa: BLE001 - it must not come out of the program's import
             self.failed(error)
+
+    def _can_watch_jax(self) -> bool:
+        """If not, PyTorch is still watched, since a library may import JAX and never use it."""
+        try:
+            refuse_old_jax("watching a JAX program")
+        except NumlensError as refusal:
+            self.outcome.errors.append(str(refusal))
+            self._save(self.outcome)
+            self.tell("this JAX is too old to be watched")
+            return False
+        return True
 
     def conclude(self, error: BaseException | None) -> None:
         """Complete the outcome, now that the program has ended, perhaps by ``error``."""
