@@ -130,7 +130,7 @@ CASES = [
     ),
     case(
         "logcosh",
-        "log-space",
+        "asymptote",
         lambda m, x: m.log(m.cosh(x)),
         100,
         -500,
@@ -385,3 +385,9 @@ def test_healthy_function_is_unchanged():
     program = numlens.stabilize(softplus)(1.0)
     assert program.repairs == program.remaining == ()
     assert program.source == numlens.decompile(softplus)(1.0).source
+
+
+def test_a_weight_of_zero_does_not_hide_the_logarithm_of_a_negative_number():
+    program = numlens.stabilize(jax.value_and_grad(lambda a, b: jnp.exp(-b * jnp.log(a))))(0.0, 0.0)
+    assert program(0.0, 0.0) == (1, 0)
+    assert jnp.isnan(program(-3.0, 0.0)[0])

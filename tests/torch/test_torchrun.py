@@ -78,7 +78,9 @@ def test_numlens_failing_on_one_rank_is_named_and_saves_nothing(source, torchrun
 @pytest.mark.exhaustive
 def test_impact_across_ranks(source, torchrun):
     source(TRAIN + "    print(y.tolist())\n")
-    assert all(f["impact"] > 0 for f in torchrun("trace", "--impact", "script.py").findings)
+    run = torchrun("trace", "--impact", "script.py")
+    assert (run.errors, [f["notes"] for f in run.findings]) == ([], [[], []])
+    assert all(f["impact"] > 0 for f in run.findings)
 
 
 @pytest.mark.exhaustive

@@ -132,7 +132,11 @@ def zero_factor(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
             and any(f.op == "sqrt" for f, _ in others)
         )
         zero = node("eq", weight, ZERO)
-        for idle in (zero, node("and", zero, negated(node("is_finite", rest)))):
+        idles = [zero, node("and", zero, negated(node("is_finite", rest)))]
+        if rest.op == "log" and not _is_mask(weight) and not is_missing:
+            # The logarithm of a negative number is a fault of its own, and stays a NaN.
+            idles = [node("and", zero, node("eq", rest.args[0], ZERO))]
+        for idle in idles:
             for at_leaves in (False, True):
                 term = c * weight**power * shielded(rest, negated(idle), at_leaves)
                 yield Rewrite(
