@@ -18,7 +18,7 @@ COMMANDS += ["run", "trace", "replay", "compare"]
 FOUNDING = ["lambda x: jnp.log(1 + jnp.exp(x))", "100.0", "--grad"]
 WITHOUT_POSIX = """
 import os
-del os.fork, os.killpg, os.register_at_fork, os.sysconf
+del os.chown, os.fork, os.killpg, os.register_at_fork
 vars(os).pop("sched_getaffinity", None)
 """
 

@@ -133,7 +133,7 @@ def zero_factor(expr: Expr, context: RuleContext) -> Iterator[Rewrite]:
         )
         zero = node("eq", weight, ZERO)
         idles = [zero, node("and", zero, negated(node("is_finite", rest)))]
-        if rest.op == "log" and not _is_mask(weight) and not is_missing:
+        if is_label and not _is_mask(weight) and not is_missing:
             # The logarithm of a negative number is a fault of its own, and stays a NaN.
             idles = [node("and", zero, node("eq", rest.args[0], ZERO))]
         for idle in idles:
