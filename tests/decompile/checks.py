@@ -10,19 +10,14 @@ import pytest
 from ruff.__main__ import find_ruff_bin
 
 import numlens
+from tests.releases import since
 
 _RULES = "B,BLE,E,F,I,SIM,UP,W"
 
 
-def since(release):
-    """Skips a test whose own program an earlier JAX cannot run."""
-    is_earlier = jax.__version_info__ < tuple(map(int, release.split(".")))
-    return pytest.mark.skipif(is_earlier, reason=f"it needs JAX {release}")
-
-
 def cases(names, first_releases):
     """The names as parameters of a test. Some need a later JAX than the oldest."""
-    return [pytest.param(name, marks=since(first_releases.get(name, "0"))) for name in names]
+    return [pytest.param(name, marks=since("jax", first_releases.get(name, "0"))) for name in names]
 
 
 def normal(*shape, dtype=jnp.float32, seed=0):

@@ -14,8 +14,8 @@ from tests.decompile.checks import (
     body,
     normal,
     round_trip,
-    since,
 )
+from tests.releases import since
 
 X = normal(6, 3)
 
@@ -84,7 +84,7 @@ def emptied(x, i):
         moving_window,
         nested_view,
         in_a_loop,
-        pytest.param(emptied, marks=since("0.10")),
+        pytest.param(emptied, marks=since("jax", "0.10")),
     ],
 )
 def test_round_trip(fn):
@@ -119,7 +119,7 @@ def test_a_captured_ref_is_refused():
         numlens.decompile(lambda x: ref[...] + x)(X)
 
 
-@since("0.12.2")
+@since("jax", "0.12.2")
 def test_a_ref_without_derivatives_stays_so():
     def function(x):
         return x * jax.new_ref(x, grad=False)[...]

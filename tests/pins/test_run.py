@@ -8,7 +8,7 @@ import pytest
 
 from numlens._pins.advice import line_to_add
 from numlens._pins.pins import Pin
-from tests.torch.scripts import since
+from tests.releases import since
 
 DRAWS = """
 import json, multiprocessing, os, random, subprocess, sys, tempfile
@@ -75,7 +75,7 @@ def test_the_scripts_own_seeds_and_status_win(source, numlens_command, tmp_path,
     assert (run.returncode, run.stdout) == (7, plain.stdout)
 
 
-@since("2.6")
+@since("torch", "2.6")
 def test_pytorch_is_pinned_and_what_cannot_be_is_said(source, numlens_command):
     source("""
         print(torch.initial_seed(), torch.are_deterministic_algorithms_enabled())

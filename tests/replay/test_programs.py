@@ -5,7 +5,8 @@ import shutil
 import pytest
 import torch
 
-from tests.torch.scripts import JSON, since
+from tests.releases import since
+from tests.torch.scripts import JSON
 
 VERSION_1 = """\
 {"format": "numlens recording", "version": 1, "rank": 0, "ranks": 1, "max_ops": null}
@@ -121,7 +122,7 @@ def test_a_python_that_cannot_be_followed_is_no_pass(source, numlens_command):
     )
 
 
-@since("2.6")
+@since("torch", "2.6")
 def test_a_workers_own_generator_and_an_unordered_loader_are_named(source, numlens_command):
     script = source("""
         import os, time

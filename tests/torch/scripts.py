@@ -6,11 +6,9 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-from importlib import metadata
 from importlib.util import find_spec
 
 import pytest
-from packaging.version import Version
 
 import numlens
 
@@ -27,12 +25,6 @@ __all__ = [
 collect_ignore_glob = [] if find_spec("torch") else ["test_*.py"]
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and process groups")
-
-
-def since(release):
-    """Skips a test that an earlier PyTorch cannot run, or in which it behaves otherwise."""
-    is_earlier = bool(find_spec("torch")) and Version(metadata.version("torch")) < Version(release)
-    return pytest.mark.skipif(is_earlier, reason=f"it needs torch {release}")
 
 
 SUM = "torch.zeros(3).index_add(0, torch.arange(24) % 3, torch.randn(24))"

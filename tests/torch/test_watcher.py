@@ -13,7 +13,8 @@ import numlens
 from numlens._torch import internals, origins
 from numlens._torch.generator_states import global_state
 from numlens._torch.watcher import Watcher
-from tests.torch.scripts import posix, since, traced
+from tests.releases import since
+from tests.torch.scripts import posix, traced
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ from tests.torch.scripts import posix, since, traced
         "cast(F.scaled_dot_product_attention, *[square[None]] * 3)",
         pytest.param(
             "cast(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval(), square[None])",
-            marks=since("2.7"),
+            marks=since("torch", "2.7"),
         ),
     ],
 )

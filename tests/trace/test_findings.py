@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.torch.scripts import since, traced
+from tests.releases import since
+from tests.torch.scripts import traced
 
 CASES = {
     "sums": """
@@ -201,7 +202,7 @@ CASES = {
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "case",
-    [pytest.param(c, marks=since("2.6")) if c == "harmless scans" else c for c in CASES],
+    [pytest.param(c, marks=since("torch", "2.6")) if c == "harmless scans" else c for c in CASES],
 )
 def test_the_marked_lines_are_reported(with_data, case):
     script = with_data(CASES[case])

@@ -10,7 +10,8 @@ from numlens._torch.differences import relative_change
 from numlens._torch.watcher import Watcher
 from numlens._trace.reorder import Reorderer
 from numlens._trace.results import capturing_results
-from tests.torch.scripts import JSON, since
+from tests.releases import since
+from tests.torch.scripts import JSON
 
 DATA = """
 torch.manual_seed(0); torch.set_num_threads(2)
@@ -30,7 +31,7 @@ SUMS = [
     "torch.bincount(many, v[:, 0])",
     "v[:, 0].cumsum(0)",
     "slope(x.index_select(0, many), x)",
-    pytest.param("slope(F.embedding(many.repeat(6, 1), x), x)", marks=since("2.11")),
+    pytest.param("slope(F.embedding(many.repeat(6, 1), x), x)", marks=since("torch", "2.11")),
     "slope(F.interpolate(image, 47, mode='bicubic'), image)",
     "slope(F.conv2d(image, torch.randn(2, 3, 3, 3)), image)",
     "torch.stack([F.cross_entropy(image * n, many[:40].view(2, 20, 1).expand(-1, -1, 20) % 3) "

@@ -134,7 +134,11 @@ def _leave_interrupts_to_parent() -> None:
 
 
 def _can_fork() -> bool:
-    """Forking is safe only with one thread, which a process that has loaded PyTorch seldom has."""
+    """Forking is safe only with one thread, which a process that has loaded PyTorch seldom has.
+
+    Only Linux lists a process's threads here. On macOS, whose libraries start their own, a fork is
+    never safe.
+    """
     try:
         return hasattr(os, "fork") and len(os.listdir("/proc/self/task")) == 1
     except OSError:

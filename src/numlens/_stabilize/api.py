@@ -100,13 +100,14 @@ def source_repair(call: Invocation, budget: Budget) -> SourceRepair:
         target, fault_finder, first = examined(call)
         subject = SourceSubject(target, fault_finder)
         driver = RepairDriver(subject, fault_finder.leaves, first, budget)
-        if not driver.repair():
-            left = first.faults, subject.unwritten, budget.timeout, _remarks(first)
-            return SourceRepair(Changes(), [], *left)
-        driver.harden()
-        last = driver.diagnosis
-        left = last.faults, subject.unwritten, budget.timeout, _remarks(last)
-        return SourceRepair(subject.changes, [change.repair for change in driver.changes], *left)
+        changes, repairs, last = Changes(), [], first
+        if driver.repair():
+            driver.harden()
+            changes, last = subject.changes, driver.diagnosis
+            repairs = [change.repair for change in driver.changes]
+        return SourceRepair(
+            changes, repairs, last.faults, subject.unwritten, budget.timeout, _remarks(last)
+        )
 
 
 def _remarks(diagnosis: Diagnosis) -> list[str]:

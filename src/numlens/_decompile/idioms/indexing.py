@@ -140,28 +140,37 @@ def _strided(op: Operation, axes: Sequence[int]) -> list[slice | None]:
 
 def _as_slice(column: Atom, size: int) -> slice | None:
     """JAX makes the index of such a slice as ``start + step * arange(count)``."""
-    counter, found = through(unstretched(column), "reshape"), {"add": 0, "mul": 1}
-    for primitive in found:
-        if (made := made_by(counter, primitive)) and type(n := number(made.inputs[0])) is int:
-            counter, found[primitive] = made.inputs[1], n
-    start, step = found.values()
+    scaled, start = _without_constant(through(unstretched(column), "reshape"), "add", 0)
+    counter, step = _without_constant(scaled, "mul", 1)
     if step < 2 or not made_by(counter, "iota") or len(counter.type.shape) != 1:
         return None
     return _range(start, start + step * (counter.type.shape[0] - 1) + 1, step, size)
+
+
+def _without_constant(atom: Atom, primitive: str, neutral: int) -> tuple[Atom, int]:
+    """``x`` and ``n`` if the atom is ``primitive(n, x)``; otherwise itself and ``neutral``."""
+    if (made := made_by(atom, primitive)) and type(n := number(made.inputs[0])) is int:
+        return made.inputs[1], n
+    return atom, neutral
+
+
+def _index_guesses(op: Operation, axes: Sequence[int]) -> Iterator[tuple[bool, list[object]]]:
+    """Whether negative indices wrap around, and the index along each of the axes."""
+    columns = _columns(op.inputs[1], wrapped=True)
+    if any(ranges := _strided(op, axes)):
+        yield True, [a or b for a, b in zip(ranges, columns, strict=True)]
+    yield True, columns
+    yield False, _columns(op.inputs[1], wrapped=False)
 
 
 def _subscripts(
     op: Operation, axes: Sequence[int], windows: dict[int, int]
 ) -> Iterator[tuple[list[object], dict[str, object]]]:
     """Guesses at the keys and options of a gather or scatter. ``windows`` has the kept axes."""
-    operand, indices = op.inputs[:2]
-    guesses = [(wrapped, _columns(indices, wrapped)) for wrapped in (True, False)]
-    if any(ranges := _strided(op, axes)):
-        guesses.insert(0, (True, [a or b for a, b in zip(ranges, guesses[0][1], strict=True)]))
-    for wrapped, keys_of_axes in guesses:
+    for wrapped, keys_of_axes in _index_guesses(op, axes):
         columns = dict(zip(axes, keys_of_axes, strict=True))
         keys: list[object] = []
-        for axis, size in enumerate(operand.type.shape):
+        for axis, size in enumerate(op.inputs[0].type.shape):
             start = columns.get(axis, 0)
             if axis not in windows:
                 keys.append(start)

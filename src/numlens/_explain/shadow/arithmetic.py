@@ -238,6 +238,13 @@ def _power(x: mpf, y: mpf) -> mpf:
     return MP.power(x, y)
 
 
+def within_float64(rounded: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """``rounded`` in float64, kept finite and not zero wherever ``like`` is so."""
+    size = np.clip(np.abs(rounded), SMALLEST, LARGEST)
+    is_ordinary = np.isfinite(like) & (like != 0)
+    return np.asarray(np.where(is_ordinary, np.copysign(size, like), like), np.float64)
+
+
 def _to_float(x: mpf) -> float:
     value = float(x)
     if value == 0 and x:

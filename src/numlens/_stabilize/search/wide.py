@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numlens._explain.shadow.arithmetic import LARGEST, SMALLEST, Arithmetic, Wide
+from numlens._explain.shadow.arithmetic import Arithmetic, Wide, within_float64
 from numlens._explain.shadow.budget import has_float64
 from numlens._explain.shadow.double_double.system import DoubleDoubleSystem
 from numlens._ir import Graph
@@ -15,9 +15,10 @@ class _LongDouble(Wide):
 
     def view(self, array: np.ndarray) -> np.ndarray:
         array = self.lift(array)
-        size = np.abs(array)
-        kept = np.where(np.isfinite(size) & (size > 0), np.clip(size, SMALLEST, LARGEST), size)
-        return np.asarray(np.copysign(kept, array), np.float64)
+        return within_float64(array, like=array)
+
+
+_LONG_DOUBLE, _DOUBLE_DOUBLE = _LongDouble(), DoubleDoubleSystem()
 
 
 def wide_system(graph: Graph) -> Arithmetic:
@@ -27,4 +28,4 @@ def wide_system(graph: Graph) -> Arithmetic:
     float64, and on Apple silicon and Windows none.
     """
     is_wider = np.finfo(np.longdouble).nmant > np.finfo(np.float64).nmant
-    return _LongDouble() if is_wider and not has_float64(graph) else DoubleDoubleSystem()
+    return _LONG_DOUBLE if is_wider and not has_float64(graph) else _DOUBLE_DOUBLE

@@ -5,6 +5,7 @@ import enum
 from collections.abc import Sequence
 
 from numlens._decompile.emit.module import Module
+from numlens._decompile.emit.primitives.pallas_names import BACKENDS, pallas_name
 from numlens._decompile.emit.primitives.refs import Views, view_of
 from numlens._decompile.emit.primitives.registry import refusal, spells
 from numlens._decompile.emit.steps import Decorated, Function, Parameter, Step, packed
@@ -14,15 +15,6 @@ from numlens._decompile.syntax import Code, NoLiteral, as_array, attribute, call
 from numlens._ir import Atom, Graph, Operation
 from numlens._ir.rewrite import made_by
 from numlens._jax.pallas import BlockAxis, KernelBlock, KernelScratch
-
-_BACKENDS = {"tpu": "pltpu", "triton": "plgpu"}
-
-
-def _pallas(module: Module, name: str, backend: str | None = None) -> Code:
-    if backend:
-        library = module.imported("jax.experimental.pallas", backend, alias=_BACKENDS[backend])
-        return attribute(library, name)
-    return attribute(module.imported("jax.experimental", "pallas", alias="pl"), name)
 
 
 @spells("pallas_call")
@@ -57,10 +49,10 @@ def _pallas_call(
         "scratch_shapes": [_scratch(module, each) for each in scratch] or None,
     }
     if prefetched:
-        spec = call(_pallas(module, "PrefetchScalarGridSpec", "tpu"), prefetched, **layout)
+        spec = call(pallas_name(module, "PrefetchScalarGridSpec", "tpu"), prefetched, **layout)
         layout = {"grid_spec": spec}
     kernel = call(
-        _pallas(module, "pallas_call"),
+        pallas_name(module, "pallas_call"),
         _kernel(module, graph),
         out_shape=packed(
             [call("jax.ShapeDtypeStruct", x.type.shape, x.type.dtype) for x in op.outputs]
@@ -97,7 +89,7 @@ def _are_whole(blocks: Sequence[KernelBlock]) -> bool:
 def _block_spec(module: Module, block: KernelBlock, index_map: Graph, rank: int) -> Code:
     options = {key: _setting(module, key, value) for key, value in block.options}
     if _are_whole([block]) and all(number(atom) == 0 for atom in index_map.outputs):
-        return call(_pallas(module, "BlockSpec"), **options)
+        return call(pallas_name(module, "BlockSpec"), **options)
     for value, letter in zip(index_map.inputs[:rank], "ijkmnp", strict=False):
         value.name = value.name or letter
     parameters = [Parameter("scalars", value) for value in index_map.inputs]
@@ -106,13 +98,13 @@ def _block_spec(module: Module, block: KernelBlock, index_map: Graph, rank: int)
         dataclasses.replace(index_map, name=None), "index_map", parameters, indices
     )
     shape = tuple(_block_axis(module, axis) for axis in block.axes)
-    return call(_pallas(module, "BlockSpec"), shape, function, **options)
+    return call(pallas_name(module, "BlockSpec"), shape, function, **options)
 
 
 def _block_axis(module: Module, axis: BlockAxis) -> object:
     if axis.kind in ("Blocked", "Squeezed"):
         return axis.arguments[0] if axis.arguments else None
-    return call(_pallas(module, axis.kind), *axis.arguments)
+    return call(pallas_name(module, axis.kind), *axis.arguments)
 
 
 def _scratch(module: Module, scratch: KernelScratch) -> Code:
@@ -131,8 +123,8 @@ def _setting(module: Module, name: str, value: object) -> Code:
         return expression(tuple(_setting(module, name, item) for item in value))
     _, package, backend = home.partition(".pallas")  # The newest JAX also has jax.pallas.
     backend = backend.strip(".")
-    if home.startswith("jax.") and package and backend in ("", *_BACKENDS):
-        maker = _pallas(module, kind.__name__, backend)
+    if home.startswith("jax.") and package and backend in ("", *BACKENDS):
+        maker = pallas_name(module, kind.__name__, backend)
         if isinstance(value, enum.Enum):
             return attribute(maker, value.name)
         if dataclasses.is_dataclass(value):
@@ -156,28 +148,28 @@ def as_when(module: Module, op: Operation, branches: Sequence[Graph]) -> Step | 
     (function,) = module.nested(branches[1], "_", [], None, captured).parts
     assert isinstance(function, Function)
     function.lambda_width = None
-    decorator = call(_pallas(module, "when"), test.inputs[0])
+    decorator = call(pallas_name(module, "when"), test.inputs[0])
     return Step(None, Code((Decorated(function), *decorator.parts)))
 
 
 @spells("program_id", "num_programs")
 def _grid_position(module: Module, op: Operation, axis: int) -> Code:
-    return call(_pallas(module, op.primitive), axis)
+    return call(pallas_name(module, op.primitive), axis)
 
 
 @spells("multiple_of")
 def _multiple_of(module: Module, op: Operation, values: Sequence[int]) -> Code:
-    return call(_pallas(module, "multiple_of"), op.inputs[0], packed(values))
+    return call(pallas_name(module, "multiple_of"), op.inputs[0], packed(values))
 
 
 @spells("reciprocal")
 def _reciprocal(module: Module, op: Operation, **options: object) -> Code:
-    return call(_pallas(module, "reciprocal"), op.inputs[0], **options)
+    return call(pallas_name(module, "reciprocal"), op.inputs[0], **options)
 
 
 @spells("broadcast_to")
 def _broadcast_to(module: Module, op: Operation, shape: Sequence[int]) -> Code:
-    return call(_pallas(module, "broadcast_to"), op.inputs[0], shape)
+    return call(pallas_name(module, "broadcast_to"), op.inputs[0], shape)
 
 
 def _accessed(
@@ -198,7 +190,7 @@ def _load(
     **options: object,
 ) -> Code:
     view, (mask, other) = _accessed(module, op, views, given)
-    load = _pallas(module, "load", "triton")
+    load = pallas_name(module, "load", "triton")
     return call(load, view, mask=mask, other=other, volatile=is_volatile or None, **options)
 
 
@@ -213,7 +205,9 @@ def _store(
     if not module.options.literal and module.is_used(op.outputs[0]):
         raise refusal(op, "no public function gives what a masked store replaces. Load it first.")
     view, (value, mask) = _accessed(module, op, views, given)
-    return Step(None, call(_pallas(module, "store", "triton"), view, value, mask=mask, **options))
+    return Step(
+        None, call(pallas_name(module, "store", "triton"), view, value, mask=mask, **options)
+    )
 
 
 @spells("atomic_rmw")
@@ -226,5 +220,5 @@ def _atomic(
 ) -> Code:
     view, (value, mask) = _accessed(module, op, views, given)
     return call(
-        _pallas(module, f"atomic_{atomic_type.value}", "triton"), view, ..., value, mask=mask
+        pallas_name(module, f"atomic_{atomic_type.value}", "triton"), view, ..., value, mask=mask
     )

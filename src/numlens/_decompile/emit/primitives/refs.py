@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from numlens._decompile.emit.module import Module
+from numlens._decompile.emit.primitives.pallas_names import pallas_name
 from numlens._decompile.emit.primitives.registry import call_with, refusal, spells
 from numlens._decompile.emit.steps import Step
 from numlens._decompile.syntax import (
@@ -91,9 +92,7 @@ def _indexed(
 
 
 def _ds(module: Module) -> Code:
-    if HAS_OWN_DS:
-        return dotted("jax.ds")
-    return attribute(module.imported("jax.experimental", "pallas", alias="pl"), "ds")
+    return dotted("jax.ds") if HAS_OWN_DS else pallas_name(module, "ds")
 
 
 def _key(module: Module, part: AxisIndex, traced: Iterator[Atom]) -> object:

@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 from numlens._explain.shadow.arithmetic import (
     COMPARISONS,
     EXACT,
-    LARGEST,
     MP,
-    SMALLEST,
     Arithmetic,
     Elementwise,
     with_derived,
+    within_float64,
 )
 from numlens._explain.shadow.double_double.functions import ELEMENTARY, Function, from_mpmath
 from numlens._explain.shadow.double_double.number import PACKED, DoubleDouble, order, where
@@ -48,8 +47,7 @@ class DoubleDoubleSystem(Arithmetic):
         if array.dtype != PACKED:
             return np.asarray(array, np.float64)
         x = DoubleDouble.of(array)
-        size = np.clip(np.abs(x.rounded()), SMALLEST, LARGEST)
-        return np.where(np.isfinite(x.high) & (x.high != 0), np.copysign(size, x.high), x.high)
+        return within_float64(x.rounded(), like=x.high)
 
     def compare(self, name: str, *args: np.ndarray) -> np.ndarray:
         numbers = list(map(DoubleDouble.of, args))
