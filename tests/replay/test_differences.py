@@ -122,3 +122,20 @@ def test_other_inputs_are_told_from_a_race(source, tmp_path, picked, words):
     script = source(f"parts = [torch.full((2,), n) for n in range(4)]\ntorch.stack({picked})")
     ((finding, _),) = judged(script, tmp_path).diagnoses
     assert words in finding.message
+
+
+def test_a_race_that_is_rounded_away_once_still_reaches_the_weights(source, tmp_path):
+    script = source(
+        MODEL
+        + """
+library = torch.library.Library("numlens_race", "DEF")
+library.define("jitter(Tensor t) -> Tensor")
+library.impl("jitter", lambda t: t + call * 1e-6, "CPU")
+for step in range(2):
+    x = torch.ops.numlens_race.jitter(model.weight.detach())  # here
+    train(x.round(decimals=2) + call)  # here
+del library
+"""
+    )
+    found = [each.finding for each in judged(script, tmp_path).diagnoses]
+    assert [(each.line, each.reaches) for each in found] == [(n, (WEIGHTS,)) for n in script.marked]

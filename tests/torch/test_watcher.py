@@ -89,6 +89,19 @@ def test_nothing_is_read_while_a_cuda_graph_is_captured(with_data, monkeypatch):
     assert f"CUDA graph at script.py:{script.marked[0]}," in report.remarks[0]
 
 
+def test_the_file_that_pyg_generates_is_not_taken_for_the_users(source):
+    generated = source("def propagate(f): return f()", "nn.GCNConv_propagate_4fa_v8ks.py").run()
+    script = source("""
+        v, many = torch.randn(24), torch.arange(24) % 3
+        def aggregate(): return torch.zeros(3).index_add(0, many, v)
+        propagate(aggregate)  # here
+    """)
+    with numlens.trace() as report:
+        script.run(propagate=generated["propagate"])
+    ((caller,),) = (finding.notes for finding in report.findings)
+    assert (caller.path, caller.line) == ("script.py", *script.marked)
+
+
 @pytest.mark.parametrize("kind", ["mps", "xpu"])
 def test_the_generators_of_other_devices_are_read(monkeypatch, kind):
     state = torch.zeros(8, dtype=torch.uint8)

@@ -23,7 +23,9 @@ class CaseData:
         self._generator = torch.Generator().manual_seed(0)
 
     def noise(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self._generator).to(self.device, self.dtype)
+        # Numbers that were drawn in float32 would add up exactly in float64, in any order.
+        drawn = torch.randn(shape, generator=self._generator, dtype=torch.float64)
+        return drawn.to(self.device, self.dtype)
 
     def x(self, *shape: int) -> Tensor:
         """An input whose gradient is taken, if the entry is about the backward pass."""

@@ -126,6 +126,12 @@ UNEXPLAINED = DifferenceCause(
     "Use the same PyTorch, hardware and thread count in each run. If you do, try "
     "torch.use_deterministic_algorithms(True) and torch.backends.cudnn.benchmark = False.",
 )
+# The causes that stand for any work which the recording does not show.
+UNRECORDED = (READS, SAVED, WEIGHTS, UNEXPLAINED)
+GRAPH_HELP = (
+    "The cause may lie in a CUDA graph, whose operations are not seen. Try replay --pin, or turn "
+    "the graphs off to find the line."
+)
 CLOCK_HELP = (
     "It looks like a reading of the clock. If it is only logged, add `# numlens: ignore[ND290]` to "
     "the line, or judge by --results."

@@ -75,6 +75,7 @@ class DifferenceFinder:
         self._by_place: dict[tuple[object, ...], RunDifference] = {}
         self._marks: dict[int, int] = {}
         self._by_seed: dict[int, int] = {}
+        self._races: dict[RecordedStep, int] = {}
         self._in_python = 0
         self._detour = 0
         self._drew_before = False
@@ -181,8 +182,12 @@ class DifferenceFinder:
         if one.arguments != other.arguments and not bits:
             bits |= self._add(diagnosis.placed(step, causes.ARGUMENT), 1, inherited)
         if not bits and not inherited:
-            bits = self._add(diagnosis.of_operation(one, other, self._second))
-        return bits
+            found = diagnosis.of_operation(one, other, self._second)
+            bits = self._add(found)
+            if found.cause.kind is CauseKind.OWN:
+                self._races[step] = bits
+        # A race goes on once its inputs differ too, though that can no longer be observed.
+        return bits | self._races.get(step, 0)
 
     def _of_generator(self, one: RecordedEvent, other: RecordedEvent) -> int:
         """Only the first draw that differs is a difference, for each seed."""

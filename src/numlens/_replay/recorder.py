@@ -14,6 +14,7 @@ from numlens._replay.memory import RECORDED, MemoryTracker, Provenance, is_whole
 from numlens._replay.memory_effects import MemoryEffects, OperatorKind, effects_of
 from numlens._replay.recording import RecordingWriter
 from numlens._replay.records import (
+    CUDA_GRAPHS,
     Ending,
     EventFlow,
     RecordedStep,
@@ -115,7 +116,10 @@ class Recorder:
         if self._saw_threads:
             remarks.append("operations in other threads count only when this one reads their work.")
         devices = ", ".join(sorted({device.type for device in self._devices})) or "cpu"
-        self._writer.end(RecordingEnd(how, describe_setup() | {"device": devices}, remarks))
+        setup = describe_setup() | {"device": devices}
+        if self._watcher.unobserved.has_captures:
+            setup[CUDA_GRAPHS] = "used"
+        self._writer.end(RecordingEnd(how, setup, remarks))
 
     def _notice_loader(self, loader: Loader) -> None:
         if is_unordered(loader):

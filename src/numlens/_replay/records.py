@@ -157,6 +157,10 @@ class RecordedDraw(NamedTuple):
     """The number of events before it."""
 
 
+CUDA_GRAPHS = "CUDA graphs"
+"""A key that the setup has only if the run captured one."""
+
+
 class RecordingEnd(NamedTuple):
     """How the run ended, on what kind of machine, and what it could not see."""
 

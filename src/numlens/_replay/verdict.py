@@ -14,6 +14,7 @@ from numlens._replay.diagnosis import ReplayDiagnosis, of_result, placed, unwrit
 from numlens._replay.differences import DifferenceFinder, differing_draws
 from numlens._replay.pools import pool_difference
 from numlens._replay.recording import Recording
+from numlens._replay.records import CUDA_GRAPHS
 from numlens._replay.result_digests import (
     WEIGHTS,
     ResultDigests,
@@ -149,6 +150,9 @@ class RunJudge:
 
     def _add(self, diagnosis: ReplayDiagnosis, recording: Recording) -> None:
         finding, cause = diagnosis
+        is_unexplained = cause in causes.UNRECORDED and finding.help == cause.help
+        if is_unexplained and CUDA_GRAPHS in setup_of([recording]):
+            finding = replace(finding, help=causes.GRAPH_HELP, deterministic_mode=None)
         if recording.header.description:
             note = Note(message=f"in {recording.header.description}")
             finding = replace(finding, notes=(*finding.notes, note))

@@ -60,8 +60,15 @@ PICKLING_FILE = "storage.py"
 DYNAMO = "torch._dynamo.convert_frame"
 INDUCTOR_COMPILER = "torch._inductor.compile_fx"
 INDUCTOR_GRAPHS = "torch._inductor.output_code"
-GENERATED_FILE = re.compile(r"<eval_with_key|.*torchinductor_")
-"""Matches the names of the files that ``torch.fx`` and ``torch.compile`` write."""
+AUTOTUNERS = {
+    "torch._inductor.runtime.triton_heuristics": "CachingAutotuner.run",
+    "triton.runtime.autotuner": "Autotuner.run",
+}
+"""By module, the method that launches a Triton kernel, and first times its variants if need be."""
+GENERATED_FILE = re.compile(
+    r"<eval_with_key|.*torchinductor_|.*_(propagate|edge_updater)_[a-z0-9_]{8}\.py$"
+)
+"""Matches the names of the files that ``torch.fx``, ``torch.compile`` and PyG's layers write."""
 
 _LOSSES = {
     "lines": "backward operations are reported at the line that started the backward pass",
@@ -69,6 +76,7 @@ _LOSSES = {
     "inside": "kernels that use conj() or autocast inside may give other results",
     "inference": "some operations under inference_mode are not recognised",
     "regions": "the kernels that torch.compile generates are not examined",
+    "tuning": "the trials of a Triton kernel count as the program's operations",
     "benchmark": "a change of cudnn.benchmark is not noticed",
     "modules": "calls of modules are not seen",
     "arrays": "a tensor that shares a NumPy array's memory may be misjudged",
@@ -355,6 +363,11 @@ def compiling_regions(wrapper: Callable[..., object]) -> Patch:
 def calling_regions(wrapper: Callable[..., object]) -> Patch:
     """Wrap each call of a graph that Inductor has compiled, which takes a list of inputs."""
     return _patch(INDUCTOR_GRAPHS, "CompiledFxGraph.__call__", wrapper, "regions")
+
+
+def launching_kernels(module: str, wrapper: Callable[..., object]) -> Patch:
+    """Wrap the method that ``AUTOTUNERS`` names for a module."""
+    return _patch(module, AUTOTUNERS[module], wrapper, "tuning")
 
 
 def region_facts(graph: object) -> tuple[str, bool, tuple[str, ...], tuple[int, ...]]:

@@ -6,6 +6,10 @@ import sys
 import numpy
 import torch
 
+from numlens._torch.releases import allows_tf32
+
+_FIRST_WITH_TF32 = (8, 0)  # A compute capability.
+
 FRAMEWORKS = {
     "Lightning": ("lightning.pytorch.trainer", "pytorch_lightning.trainer"),
     "Transformers": ("transformers.trainer",),
@@ -24,6 +28,20 @@ def describe_setup() -> dict[str, str]:
         "processor": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
         "thread count": str(torch.get_num_threads()),
         "GPU": torch.cuda.get_device_name() if torch.cuda.is_initialized() else "none",
+        "TF32": _uses_of_tf32(),
         "deterministic mode": "on" if torch.are_deterministic_algorithms_enabled() else "off",
         "frameworks": ", ".join(used) or "none",
     }
+
+
+def _uses_of_tf32() -> str:
+    """Where the GPU rounds float32 operands to 11 bits. By default, it does in convolutions."""
+    if not torch.cuda.is_initialized() or torch.cuda.get_device_capability() < _FIRST_WITH_TF32:
+        return "off"
+    cudnn = torch.backends.cudnn
+    settings = {
+        "convolutions": getattr(cudnn, "conv", cudnn),
+        "products": torch.backends.cuda.matmul,
+    }
+    uses = [name for name, setting in settings.items() if allows_tf32(setting)]
+    return f"on for {' and '.join(uses)}" if uses else "off"

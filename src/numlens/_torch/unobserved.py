@@ -13,6 +13,7 @@ from numlens._catalog import by_aten
 from numlens._launch.starts import ProcessKind
 from numlens._phrases import few
 from numlens._source import Location
+from numlens._source.frames import is_ours
 from numlens._torch import internals
 from numlens._torch.operators import DispatchedCall
 from numlens._torch.script_errors import belongs_to_script
@@ -60,6 +61,10 @@ class Unobserved:
         """Note a line that ran while a CUDA graph was being captured."""
         self._captures[site] = None
 
+    @property
+    def has_captures(self) -> bool:
+        return bool(self._captures)
+
     def saw_daemon(self, thread: threading.Thread) -> None:
         """Note a background thread if it runs the user's code, unlike those of tqdm or a queue."""
         target = getattr(thread, "_target", None) or type(thread).run
@@ -105,8 +110,12 @@ class Unobserved:
     def _compiled(self) -> list[str]:
         if (codes := internals.compiled_code()) is None:
             return ["any function"]
-        codes = list(self._compiled_code | dict.fromkeys(codes))
-        return [f"{code.co_name} ({self._locator.definition(code).line_name})" for code in codes]
+        return list(dict.fromkeys(map(self._compiled_name, [*self._compiled_code, *codes])))
+
+    def _compiled_name(self, code: CodeType) -> str:
+        if is_ours(code.co_filename):  # It stands in for the call of a module.
+            return "a module"
+        return f"{code.co_name} ({self._locator.definition(code).line_name})"
 
 
 def _extensions() -> Iterator[str]:

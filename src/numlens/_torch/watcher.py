@@ -104,6 +104,8 @@ class Watcher:
             stack.enter_context(replaced(threading.Thread, "start", self._start_thread))
             stack.enter_context(starts.noticing_starts(self.note_process))
             stack.callback(when_imported(internals.DYNAMO, partial(self._note_compiled, stack)))
+            for module in internals.AUTOTUNERS:
+                stack.callback(when_imported(module, partial(self._skip_tuning, stack, module)))
             if SUBCLASSING_FAILS_UNDER_A_MODE:
                 stack.enter_context(replaced(torch.Tensor, "as_subclass", self._run_unobserved))
             self._origins.start_thread()
@@ -176,6 +178,10 @@ class Watcher:
 
     def _note_compiled(self, stack: ExitStack) -> None:
         stack.callback(internals.noticing_compiled(self.unobserved.saw_compiled))
+
+    def _skip_tuning(self, stack: ExitStack, module: str) -> None:
+        """How many trials a kernel gets depends on the clock, and on what a cache holds."""
+        stack.enter_context(internals.launching_kernels(module, self._run_unobserved))
 
     def _fail(self, error: Exception) -> None:
         self.stop()

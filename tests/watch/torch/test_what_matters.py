@@ -125,3 +125,10 @@ def test_steps_before_the_first_are_not_checked(watched):
         "z.sum() + torch.tensor(step - 1.5).log() + torch.tensor(3.0 - step).log()"
     )
     assert watched(START, script, from_step=2).fault.step == 3
+
+
+def test_a_nan_is_not_blamed_for_an_error_of_shapes():
+    with pytest.raises(RuntimeError, match="size"), numlens.watch() as explanation:
+        torch.optim.SGD([torch.zeros(1)], 0.1)
+        torch.tensor([-1.0, 1.0]).sqrt() - torch.ones(3)
+    assert explanation.faults == ()

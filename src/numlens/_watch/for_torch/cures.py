@@ -32,6 +32,7 @@ UNINITIALISED = (
     "every weight; otherwise use torch.zeros"
 )
 COMPILED = "run with TORCH_COMPILE_DISABLE=1, so that numlens sees the operations"
+CUDA_GRAPH = "run without CUDA graphs, so that numlens sees the operations"
 UPDATE = "check that the learning rate is finite and not too high, and clip the gradients"
 RECEIVED = "look at the report of the rank that made it"
 

@@ -80,7 +80,8 @@ class Damage:
     def fault_of(self, sighting: Sighting) -> Fault:
         """The fault behind a sighting's first label."""
         fault = describe(sighting.labels[0], self._folder, self._name_of_storage)
-        if sighting.labels[0].source is Birth.UPDATE:
+        source = sighting.labels[0].source
+        if source is Birth.UPDATE or (source is Birth.IN_GRAPH and fault.path is None):
             fault = located(fault, self._update_site)
         output = sighting.name + index_text(sighting.element)
         return replace(fault, output=output, value=sighting.value, step=sighting.step)

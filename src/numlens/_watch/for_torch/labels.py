@@ -37,6 +37,8 @@ class Birth(Enum):
     """An optimizer's update, which ran unobserved, made it of finite gradients."""
     UNSEEN = auto()
     """An operation was given it, and no watched one had made it."""
+    IN_GRAPH = auto()
+    """The same, once a CUDA graph has run."""
 
 
 @dataclass(eq=False)
@@ -86,6 +88,7 @@ class Labels:
     """The labels of all storages. One counts only at an element that is not finite."""
 
     def __init__(self, tape: OperationTape) -> None:
+        self.unseen_source = Birth.UNSEEN
         self._tape = tape
         self._marks: WeakKeyDictionary[torch.UntypedStorage, Marks] = WeakKeyDictionary()
 
@@ -106,7 +109,7 @@ class Labels:
             return []
         bad, marks = ~values.isfinite(), self.marks_of(tensor)
         if marks is None:
-            return [(self.adopt(tensor, Birth.UNSEEN, values), bad)]
+            return [(self.adopt(tensor, self.unseen_source, values), bad)]
         if marks.which is None:
             return [(marks.labels[0], bad)]
         which = _as_viewed(marks.which, tensor)

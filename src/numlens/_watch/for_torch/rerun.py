@@ -8,8 +8,8 @@ from numlens._torch.operators import written_by
 from numlens._watch.for_torch.tape import Memory, Record, Records, View
 
 _RANDOM = "nondeterministic_seeded"
-# Their results do not follow from their operands.
-_UNREPEATABLE = ("empty", "new_empty", "lift_fresh", "set", "resize")
+# Their results do not follow from their operands. cuDNN's backward pass overwrites its work area.
+_UNREPEATABLE = ("empty", "new_empty", "lift_fresh", "set", "resize", "_cudnn_rnn_backward")
 
 
 class _Overwritten(Exception):

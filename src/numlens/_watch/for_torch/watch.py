@@ -6,6 +6,7 @@ trains has no loss, so there it matters as soon as the program reads it.
 """
 
 import os
+import re
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -20,9 +21,11 @@ from numlens._source import Location
 from numlens._torch import internals
 from numlens._torch.operators import READING_METHODS, DispatchedCall, tensors
 from numlens._torch.releases import require_lasting_storages
-from numlens._torch.watcher import Watcher
+from numlens._torch.script_errors import has_ended_the_gpu
+from numlens._torch.watcher import Watcher, is_capturing
 from numlens._watch.for_torch.damage import Damage, Sighting, leaves_of, weights_of
 from numlens._watch.for_torch.follower import Follower
+from numlens._watch.for_torch.labels import Birth
 from numlens._watch.session import WatchSession
 
 _RECENT_OPERATIONS = 30  # A test may be what ends the program, if only so many operations follow.
@@ -33,6 +36,18 @@ _UPDATES_APART = 32  # One in so many is observed, to notice a state that has ov
 _MOST_TERMS = 50  # The scalars behind a loss that count as losses too.
 _PROGRESS_OPERATIONS = 1000  # Between two looks at the clock, in a program without steps.
 _READS = ("_local_scalar_dense",)
+# The kernels that end all work on a GPU if one of these arguments is not finite.
+_ASSERTED = {
+    "binary_cross_entropy": ("self", "target"),
+    "multinomial": ("self",),
+    "bernoulli": ("self",),
+    "bernoulli_": ("p",),
+}
+_ENDED_BY_A_CHECK = "the run, which a check of this value ends"
+# A kernel's errors that its operands' values have no part in.
+_NOT_ABOUT_VALUES = re.compile(
+    r"\b(sizes?|shapes?|dimensions?|dtype|scalar type|same device|out of memory)\b", re.IGNORECASE
+)
 
 
 class TorchWatch:
@@ -47,6 +62,8 @@ class TorchWatch:
         self._trains = self._is_started = self._in_scaler = False
         self._updates = self._backwards = 0
         self._steps_of = weakref.WeakKeyDictionary[torch.optim.Optimizer, int]()
+        self._being_captured: list[torch.optim.Optimizer] = []
+        self._optimizers_in = weakref.WeakKeyDictionary[object, list[torch.optim.Optimizer]]()
         self._leaves: list[weakref.ref[torch.Tensor]] = []
         self._loss_sites: set[Location] = set()
         self._tested: tuple[Sighting, int] | None = None  # With the number of the operation.
@@ -68,6 +85,8 @@ class TorchWatch:
                 "step",
                 self._scaled_step,
             ),
+            (torch.cuda.CUDAGraph, "capture_end", self._end_capture),
+            (torch.cuda.CUDAGraph, "replay", self._replay_graph),
             *((torch.Tensor, name, self._reading) for name in READING_METHODS),
             *((home, name, self._update) for home, name in internals.update_functions()),
         ]
@@ -91,7 +110,7 @@ class TorchWatch:
     def conclude(self, error: BaseException | None) -> None:
         self._session.outcome.operations += self._watcher.operations
         with self._own_work() as is_on:
-            if is_on:
+            if is_on and not has_ended_the_gpu(error):
                 self._conclude(error)
         self._watcher.stop()
         for sentence in self._watcher.unobserved.sentences(for_values=True):
@@ -105,7 +124,7 @@ class TorchWatch:
         damage.look_at_state(self._step, at_once=True)
         if is_fatal and self._tested and since is not None and since <= _RECENT_OPERATIONS:
             tested = self._tested[0]._replace(name="the value checked")
-            damage.add(tested, "the run, which a check of this value ends")
+            damage.add(tested, _ENDED_BY_A_CHECK)
         if self._read and not self._trains:
             damage.add(self._read[0], "a result that the program reads")
         elif self._read and not damage.is_found:
@@ -116,7 +135,7 @@ class TorchWatch:
     def _own_work(self) -> Iterator[bool]:
         """A block of numlens's own inside the program. Gives whether there is anything to do."""
         is_on = self._is_started and os.getpid() == self._process
-        is_on = is_on and not (self._session.is_over or self._follower.is_paused)
+        is_on = is_on and not (self._session.is_over or self._follower.is_paused or is_capturing())
         watcher = self._watcher
         with watcher.guarded(), watcher.suspended(), self._follower.paused(), _without_autocast():
             yield is_on
@@ -136,14 +155,28 @@ class TorchWatch:
                 self._saw(call.args[0], is_read=call.origin().stack.via in ("", "__format__"))
             elif name in _TESTS:
                 self._saw(call.args[0], is_read=False)
+        if name in _ASSERTED and follower.labels:
+            self._before_assertion(call)
         if not self._trains and not follower.tape.count % _PROGRESS_OPERATIONS:
             self._session.progressed(0)
         try:
             return follower.follow(call)
-        except Exception:
-            for tensor in call.tensors() if call.raised else ():  # The kernel has its own check.
+        except Exception as error:
+            is_check = not (_NOT_ABOUT_VALUES.search(str(error)) or has_ended_the_gpu(error))
+            for tensor in call.tensors() if call.raised and is_check else ():
                 self._saw(tensor, is_read=False)
             raise
+
+    def _before_assertion(self, call: DispatchedCall) -> None:
+        """Report now what a GPU's kernel will refuse, since nothing can be read after that."""
+        with self._own_work() as is_on:
+            for tensor in tensors(map(call.get, _ASSERTED[call.operator.name])) if is_on else ():
+                if tensor.is_cuda and (
+                    sighting := self._damage.sighting(tensor, "the value checked", self._step, True)
+                ):
+                    self._damage.add(sighting, _ENDED_BY_A_CHECK)
+                    self._damage.look_at_state(self._step, at_once=True)
+                    self._report()
 
     def _saw(self, tensor: torch.Tensor, is_read: bool) -> None:
         """Note that the program tests a tensor, or takes its numbers."""
@@ -288,11 +321,26 @@ class TorchWatch:
         self._end_step(optimizer, scaler if scaler.is_enabled() else None)
         return result
 
+    def _end_capture(self, method: Callable[..., object], graph: object, /) -> object:
+        self._optimizers_in[graph], self._being_captured = self._being_captured, []
+        return method(graph)
+
+    def _replay_graph(self, method: Callable[..., object], graph: object, /) -> object:
+        result = method(graph)
+        self._follower.labels.unseen_source = Birth.IN_GRAPH
+        for optimizer in self._optimizers_in.get(graph, ()):
+            self._follower.tape.overwritten(weights_of(optimizer))
+            self._end_step(optimizer, None)
+        return result
+
     def _end_step(
         self, optimizer: torch.optim.Optimizer, scaler: "torch.amp.GradScaler | None"
     ) -> None:
         """Look at what an update has left, or would have if the scaler had not skipped it."""
         self._trains = self._damage.has_optimizer = True
+        if is_capturing():  # The update is made each time that the graph is replayed.
+            self._being_captured.append(optimizer)
+            return
         step = self._steps_of.get(optimizer, 0)
         self._steps_of[optimizer] = step + 1
         with self._own_work() as is_on:
