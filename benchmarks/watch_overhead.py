@@ -1,9 +1,10 @@
 """How much watching slows a healthy training step, against the plain step.
 
-    python benchmarks/watch_overhead.py [jax] [torch]
+    python benchmarks/watch_overhead.py [jax] [torch] [cuda]
 
 The JAX steps donate their state, and the loop reads each loss. Exits 1 if a ratio is over its
-limit. The last step of each framework is small or eager, and has none.
+limit. The last step of each framework is small or eager, and has none. ``cuda`` is PyTorch on a
+GPU, and runs only if it is named.
 """
 
 import statistics
@@ -47,18 +48,21 @@ def jax_step(width, batch, jit=True):
     return step
 
 
-def torch_step(width, length, masked=False):
+def torch_step(width, length, masked=False, device="cpu"):
     import torch
 
     layer = torch.nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True)
-    model = torch.nn.TransformerEncoder(layer, 2)
-    optimizer, x = torch.optim.AdamW(model.parameters(), 1e-4), torch.randn(8, length, width)
+    model = torch.nn.TransformerEncoder(layer, 2).to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
+    x = torch.randn(8, length, width, device=device)
     mask = torch.full((length, length), -torch.inf).triu(1) if masked else None
 
     def step():
         optimizer.zero_grad()
-        model(x, mask).square().mean().backward()
+        loss = model(x, mask).square().mean()
+        loss.backward()
         optimizer.step()
+        loss.item()
 
     return step
 
@@ -74,6 +78,10 @@ STEPS = {
         "transformer": (partial(torch_step, 192, 64), 1.6),
         "transformer, -inf mask": (partial(torch_step, 192, 64, masked=True), 1.6),
         "transformer of width 16": (partial(torch_step, 16, 8), None),
+    },
+    "cuda": {
+        "transformer of width 1024": (partial(torch_step, 1024, 256, device="cuda"), None),
+        "transformer of width 2048": (partial(torch_step, 2048, 1024, device="cuda"), None),
     },
 }
 
@@ -92,7 +100,7 @@ def seconds(step, watch):
 
 def main():
     over = False
-    for framework in sys.argv[1:] or STEPS:
+    for framework in sys.argv[1:] or ("jax", "torch"):
         for name, (make, limit) in STEPS[framework].items():
             step = make()
             # Taking turns spreads the machine's other load over both.

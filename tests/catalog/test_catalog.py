@@ -5,8 +5,10 @@ from click.testing import CliRunner
 
 from numlens import NumlensError, _catalog
 from numlens._catalog import pages, reference
+from numlens._catalog.measured import measurements
 from numlens._catalog.model import NEEDS, TESTS
 from numlens._cli import cli
+from numlens._measure.measurement import disagreement, expectation
 
 OPERATIONS = _catalog.operations()
 
@@ -114,3 +116,13 @@ def test_every_page_fits_the_terminal():
 def test_reference_is_current(name):
     text = (Path(__file__).parents[2] / "docs" / name).read_text(encoding="utf-8")
     assert text == reference.documents()[name], "run: python -m numlens._catalog.reference docs"
+
+
+@pytest.mark.parametrize("name", measurements())
+def test_the_entry_agrees_with_what_a_gpu_did(name):
+    seen, entry = measurements()[name], OPERATIONS[name]
+    row = entry.at(_catalog.parse_version(seen["torch_version"]))
+    varied = seen["distinct_results"] != "1"
+    expected = expectation(entry, row, seen["device"], seen["dtype"])
+    assert disagreement(varied, seen["deterministic_mode"] or None, *expected) is None
+    assert expected[0] or not varied, "it varied, so it has to be reported"

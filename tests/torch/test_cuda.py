@@ -104,7 +104,7 @@ def test_tuning_a_kernel_is_no_difference(source, numlens_command, environment, 
     """)
     report = numlens_command("replay", *JSON, "script.py").report
     assert (report["findings"], report["errors"]) == ([], [])
-    assert "generated for a module." in " ".join(report["remarks"])
+    assert "generated for a model." in " ".join(report["remarks"])
 
 
 def test_tf32_is_named_where_a_gpu_leaves_the_cpu(source, numlens_command):
@@ -116,4 +116,33 @@ def test_tf32_is_named_where_a_gpu_leaves_the_cpu(source, numlens_command):
         torch.optim.SGD(model.parameters(), 0.1).step()
     """)
     result = numlens_command("compare", "script.py cpu", "script.py cuda")
-    assert "TF32: off in run 1, on for convolutions in run 2" in " ".join(result.stdout.split())
+    assert "TF32: off in run 1, on for convolutions in run 2" in result.said
+
+
+@pytest.mark.parametrize("command", ["explain", "replay"])
+def test_inductors_own_graphs_run(source, numlens_command, environment, tmp_path, command):
+    environment["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path / "cache")
+    source("""
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(64, 192), nn.GELU()).cuda()
+        compiled = torch.compile(model, mode="reduce-overhead")
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(5):
+            optimizer.zero_grad()
+            compiled(torch.randn(3, 77, 64).cuda()).square().mean().backward()
+            optimizer.step()
+    """)
+    result = numlens_command(command, "script.py")
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_a_triton_kernel_is_named_as_unseen(source, numlens_command):
+    script = source("""
+        import triton, triton.language as tl
+        @triton.autotune([triton.Config({"N": n}) for n in (64, 128)], key=[])
+        @triton.jit
+        def clear(x, N: tl.constexpr): tl.store(x + tl.arange(0, N), 0.0)
+        clear[(1,)](torch.ones(64, 2, device="cuda"))  # here
+    """)
+    said = numlens_command("trace", "script.py").said
+    assert f"the Triton kernel clear at script.py:{script.marked[0]}" in said

@@ -75,6 +75,13 @@ CASES = {
         F.adaptive_avg_pool2d(image, 3)
         back(F.adaptive_avg_pool2d(image.detach(), 3) * x[0])
     """,
+    "long products and sparse sums": """
+        v.cumprod(0), torch.randn(2, 5000).logcumsumexp(1)
+        torch.randn(5000).logcumsumexp(0)  # here
+        sparse = torch.sparse_coo_tensor(many[None], v, (3,), check_invariants=True)
+        sparse.coalesce().to_dense()
+        sparse.to_dense()  # here
+    """,
     "losses": """
         target = torch.randint(2, (1, 7, 7))
         F.cross_entropy(image, target)  # here

@@ -17,6 +17,8 @@ NEEDS = {
     "float32": "the values are float32",
     "threads": "the input is large enough for several threads",
     "one-dimensional": "the scan covers the whole tensor",
+    "long": "it has thousands of elements",
+    "uncoalesced": "the tensor stores several values for one element",
     "rank-3": "the input has three or more dimensions",
     "rank-4": "the input has four or more dimensions",
     "ties": "values are tied",

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from numlens._catalog.loader import by_call, find, operations
+from numlens._catalog.measured import on_a_gpu
 from numlens._catalog.model import Behaviour, Entry
 from numlens._catalog.rules import Rule, rules
 from numlens._catalog.wording import MODES, where
@@ -15,7 +16,7 @@ _LEAST_SIMILARITY = 0.7  # With hundreds of topics, nearly any word is somewhat 
 _EVIDENCE = {
     "observed": "observed on a CPU",
     "code": "read from code",
-    "documented": "from the documentation alone",
+    "documented": "from the documentation",
 }
 
 
@@ -58,8 +59,8 @@ def shared_conditions(operation: Entry) -> str:
     return distinct.pop() if len(distinct) == 1 else ""
 
 
-def evidence(row: Behaviour) -> str:
-    return _EVIDENCE[row.evidence]
+def evidence(operation: Entry, row: Behaviour) -> str:
+    return "; ".join(filter(None, [_EVIDENCE[row.evidence], on_a_gpu(operation, row)]))
 
 
 def _hint(word: str) -> str:
@@ -99,7 +100,7 @@ def _operation_page(operation: Entry, colour: bool) -> Iterator[str]:
         yield wrap(f"This is the case in which {shared}.")
     rows = [
         wrap(
-            f"{verdict(row, not shared)} ({evidence(row)}). {row.note}",
+            f"{verdict(row, not shared)} ({evidence(operation, row)}). {row.note}",
             f"  {row.releases + ':':<14} ",
         )
         for row in operation.history

@@ -15,14 +15,16 @@ _ABOUT_OPERATIONS = """\
 Every operation that numlens knows, by PyTorch release. `numlens rule NAME` prints the same facts.
 "Deterministic mode" is `torch.use_deterministic_algorithms(True)`.
 
-The entries are model-labelled, and **nothing was observed on a GPU**. Each row gives its evidence:
+The entries are model-labelled. Each row gives its evidence:
 
 - *observed on a CPU*: run repeatedly on PyTorch 2.13.
 - *read from code*: from released CUDA binaries, Python and C++ source, or a dispatcher trace.
   Where PyTorch's documentation and its code disagree, the code wins.
-- *from the documentation alone*: as for every release before 1.13.
+- *from the documentation*: as for every release before 1.13.
+- *varied* or *repeated on a GPU*: [measured on one H100](measure.md#checking-the-catalog), with
+  that release alone. Runs that repeat are no proof.
 
-With a GPU, `numlens measure --all` checks these facts."""
+`numlens measure --all` checks these facts on your own device."""
 
 
 def documents() -> dict[str, str]:
@@ -75,7 +77,7 @@ def _operation(operation: Entry) -> Iterator[str]:
     )
     rows = [
         f"| {row.releases} | {pages.verdict(row, not shared)}. {row.note}".rstrip()
-        + f" | {pages.evidence(row)} |"
+        + f" | {pages.evidence(operation, row)} |"
         for row in operation.history
     ]
     yield "\n".join(["| PyTorch | Behaviour | Evidence |", "|---|---|---|", *rows])

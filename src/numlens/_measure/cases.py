@@ -10,7 +10,7 @@ from torch import Tensor
 # So many updates to so few slots keep all of a GPU's threads in conflict.
 _MANY = 1 << 20
 _SLOTS = 16
-_HEADS = (1, 2, 1024, 32)  # Attention's batch, heads, length and width: long enough to be split.
+_HEADS = (8, 8, 1024, 16)  # Attention's batch, heads, length and width: long enough to be split.
 
 
 class CaseData:
@@ -92,10 +92,14 @@ def _fractional(d: CaseData) -> Callable[[], object]:
     return partial(torch.ops.aten.fractional_max_pool2d, d.image(), [5, 5], [40, 40], samples)
 
 
-def _grid_sample(align_corners: bool) -> Case:
-    return lambda d: partial(
-        F.grid_sample, d.x(4, 8, 8, 8), d.noise(4, 96, 96, 2).tanh(), align_corners=align_corners
-    )
+def _grid_sample(by_cudnn: bool) -> Case:
+    def case(d: CaseData) -> Callable[[], object]:
+        if by_cudnn and d.dtype == torch.bfloat16:
+            raise RuntimeError("PyTorch gives cuDNN no bfloat16 to sample")
+        grid = d.noise(4, 96, 96, 2).tanh()
+        return partial(F.grid_sample, d.x(4, 8, 8, 8), grid, align_corners=by_cudnn)
+
+    return case
 
 
 def _stft(center: bool) -> Case:
@@ -108,8 +112,8 @@ def _stft(center: bool) -> Case:
 
 
 def _ctc(d: CaseData) -> Callable[[], object]:
-    scores, targets = d.x(200, 16, 8), d.index(7, 16, 60) + 1
-    return lambda: F.ctc_loss(scores.log_softmax(2), targets, [200] * 16, [60] * 16)  # type: ignore[arg-type]
+    scores, targets = d.x(500, 16, 8), d.index(7, 16, 60) + 1
+    return lambda: F.ctc_loss(scores.log_softmax(2), targets, [500] * 16, [60] * 16)  # type: ignore[arg-type]
 
 
 def _rnn(d: CaseData) -> Callable[[], object]:
@@ -143,8 +147,8 @@ CASES: dict[str, Case] = {
     "take": _take,
     "take_cpu": _take,
     # Pooling
-    "avg_pool3d": _on(_VOLUME, F.avg_pool3d, 3, 1),
-    "lp_pool3d": lambda d: partial(lambda x: F.lp_pool3d(x, 2, 3, 1), d.volume()),
+    "avg_pool3d": _on(_VOLUME, F.avg_pool3d, 3, 2),
+    "lp_pool3d": lambda d: partial(lambda x: F.lp_pool3d(x, 2, 3, 2), d.volume()),
     "local_response_norm": _on(_IMAGE, F.local_response_norm, 5),
     "adaptive_avg_pool": _on(_IMAGE, F.adaptive_avg_pool2d, (40, 40)),
     "adaptive_max_pool_1d2d": _on(_IMAGE, F.adaptive_max_pool2d, (40, 40)),
@@ -162,6 +166,8 @@ CASES: dict[str, Case] = {
         for name, mode in (("reflection", "reflect"), ("replication", "replicate"))
         for rank, make in _SPATIAL.items()
     },
+    # Only where both borders reach one element does it get three terms.
+    "reflection_pad1d": _on(_SIGNAL, F.pad, [4000, 4000], "reflect"),
     **{
         f"interpolate_{mode}": _on(_SPATIAL[rank], F.interpolate, scale_factor=1.7, mode=mode)
         for mode, rank in (
@@ -170,12 +176,12 @@ CASES: dict[str, Case] = {
         )
     },
     "interpolate_antialias": _on(_IMAGE, F.interpolate, 40, mode="bilinear", antialias=True),
-    "grid_sample": _grid_sample(align_corners=False),
-    "grid_sample_cudnn": _grid_sample(align_corners=True),
+    "grid_sample": _grid_sample(by_cudnn=False),
+    "grid_sample_cudnn": _grid_sample(by_cudnn=True),
     "stft": _stft(center=True),
     "stft_frames": _stft(center=False),
     # Layers and losses
-    "convolution": lambda d: partial(F.conv2d, d.x(8, 16, 48, 48), d.x(16, 16, 3, 3)),
+    "convolution": lambda d: partial(F.conv2d, d.x(32, 1, 28, 28), d.x(8, 1, 5, 5)),
     "attention": lambda d: partial(
         F.scaled_dot_product_attention, d.x(*_HEADS), d.x(*_HEADS), d.x(*_HEADS)
     ),
@@ -184,7 +190,9 @@ CASES: dict[str, Case] = {
     "embedding_bag_max": lambda d: partial(
         F.embedding_bag, d.index(_SLOTS, 8192, 4), d.x(_SLOTS, 32), mode="max"
     ),
-    "nll_loss_spatial": lambda d: partial(F.cross_entropy, d.image(), d.index(8, 4, 61, 67)),
+    "nll_loss_spatial": lambda d: partial(
+        F.cross_entropy, d.x(256, 4, 32, 32), d.index(4, 256, 32, 32)
+    ),
     "ctc_loss": _ctc,
     "bmm_sparse": lambda d: partial(
         torch.bmm, d.noise(4, 64, 1024).relu().to_sparse(), d.noise(4, 1024, 32)
@@ -192,10 +200,13 @@ CASES: dict[str, Case] = {
     "sparse_product": lambda d: partial(
         torch.sparse.mm, d.noise(64, 4096).relu().to_sparse(), d.x(4096, 32)
     ),
+    "sparse_to_dense": lambda d: (
+        torch.sparse_coo_tensor(d.index()[None], d.noise(_MANY), (_SLOTS,)).to_dense
+    ),
     "lstsq": lambda d: partial(torch.linalg.lstsq, d.noise(64, 32), d.noise(64, 4)),
     # Reductions
     "cumsum": lambda d: partial(torch.cumsum, d.x(_MANY), 0),
-    "cumprod_logcumsumexp": lambda d: partial(torch.logcumsumexp, d.x(_MANY // 16), 0),
+    "cumprod_logcumsumexp": lambda d: partial(torch.logcumsumexp, d.x(_MANY), 0),
     "cummax_cummin": lambda d: partial(torch.cummax, d.x(_MANY // 4), 0),
     "histc": lambda d: partial(torch.histc, d.noise(_MANY)),
     "bincount": lambda d: partial(torch.bincount, d.index(), d.noise(_MANY)),

@@ -12,13 +12,12 @@ import torch
 
 from numlens._catalog import operations
 from numlens._catalog.model import Phase
-from numlens._launch.imports import when_imported
 from numlens._source import Location
 from numlens._source.location import running_location
 from numlens._torch import internals
 from numlens._torch.operators import CallOrigin
 from numlens._torch.sites import TORCH_FOLDER
-from numlens._torch.watcher import Watcher
+from numlens._torch.watcher import Watcher, patch_when_imported
 
 SUBJECT = "torch.compile"
 
@@ -59,11 +58,7 @@ def watching_regions(watcher: Watcher, observer: RegionObserver) -> Iterator[Non
             (internals.INDUCTOR_GRAPHS, lambda: internals.calling_regions(regions.call)),
             (internals.INDUCTOR_COMPILER, lambda: internals.compiling_regions(regions.compile)),
         ):
-
-            def enter(patch: Callable[[], internals.Patch] = patch) -> None:
-                stack.enter_context(patch())
-
-            stack.callback(when_imported(module, enter))
+            patch_when_imported(stack, module, patch)
         yield
 
 

@@ -23,6 +23,7 @@ class Harmless(Enum):
     INTEGERS = "it combined integers"
     EXTREME = "an extreme is the same in any order"
     NO_OVERLAP = "its windows did not overlap"
+    IN_ORDER = "its stride of 1 picked a kernel that adds in order"
     NO_TIES = "no values were tied"
     COUNTS = "its bins held counts"
 
@@ -31,6 +32,8 @@ def why_harmless(call: DispatchedCall, outputs: list[Tensor]) -> Harmless | None
     """The reason why this call gives the same outputs in any order, if there is one."""
     if (updates := updates_of(call)) is not None:
         return _of_updates(updates, outputs[0])
+    if call.operator.kernel == "avg_pool3d_backward" and _slides_by_one(call):
+        return Harmless.IN_ORDER
     reason, holds = _REASONS.get(call.operator.kernel, (None, None))
     return reason if holds and holds(call, outputs[0]) else None
 
@@ -81,6 +84,10 @@ def _fixed_windows_apart(call: DispatchedCall, result: Tensor) -> bool:
     return all(s > (k - 1) * d for k, s, d in zip(kernel, stride, dilation, strict=True))
 
 
+def _slides_by_one(call: DispatchedCall) -> bool:
+    return set(call["stride"] or call["kernel_size"]) == {1} and not any(call["padding"])
+
+
 def _adaptive_windows_apart(call: DispatchedCall, result: Tensor) -> bool:
     sizes = zip(call["self"].shape, call["grad_output"].shape, strict=True)
     return all(after == 0 or before % after == 0 for before, after in sizes)
@@ -98,6 +105,10 @@ def _scan_is_exact(call: DispatchedCall, result: Tensor) -> bool:
     return result.numel() < _FEWEST_TO_REORDER or _small_whole(result)
 
 
+def _counts_are_exact(call: DispatchedCall, result: Tensor) -> bool:
+    return not result.is_floating_point() or _small_whole(result.max())
+
+
 _ADAPTIVE = [
     "_adaptive_avg_pool2d_backward",
     "_adaptive_avg_pool3d_backward",
@@ -111,5 +122,5 @@ _REASONS: dict[str, tuple[Harmless, Callable[[DispatchedCall, Tensor], bool]]] =
     "avg_pool3d_backward": (Harmless.NO_OVERLAP, _fixed_windows_apart),
     "max_pool3d_with_indices_backward": (Harmless.NO_OVERLAP, _fixed_windows_apart),
     "cumsum": (Harmless.EXACT, _scan_is_exact),
-    "histc": (Harmless.COUNTS, lambda call, result: True),
+    "histc": (Harmless.COUNTS, _counts_are_exact),
 }

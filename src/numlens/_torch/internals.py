@@ -60,13 +60,20 @@ PICKLING_FILE = "storage.py"
 DYNAMO = "torch._dynamo.convert_frame"
 INDUCTOR_COMPILER = "torch._inductor.compile_fx"
 INDUCTOR_GRAPHS = "torch._inductor.output_code"
-AUTOTUNERS = {
+TRITON = "triton.runtime.jit"
+UNOBSERVABLE = {
     "torch._inductor.runtime.triton_heuristics": "CachingAutotuner.run",
     "triton.runtime.autotuner": "Autotuner.run",
+    "torch._inductor.cudagraph_trees": "CUDAGraphTreeManager.run",
 }
-"""By module, the method that launches a Triton kernel, and first times its variants if need be."""
+"""By module, a method whose own operations must not be observed.
+
+An autotuner tries a kernel as often as the clock and its cache decide. The manager of Inductor's
+CUDA graphs raises if anything else keeps a tensor of theirs.
+"""
 GENERATED_FILE = re.compile(
-    r"<eval_with_key|.*torchinductor_|.*_(propagate|edge_updater)_[a-z0-9_]{8}\.py$"
+    r"<eval_with_key|.*torchinductor_|.*\bc[a-z2-7]{51}\.py$"
+    r"|.*_(propagate|edge_updater)_[a-z0-9_]{8}\.py$"
 )
 """Matches the names of the files that ``torch.fx``, ``torch.compile`` and PyG's layers write."""
 
@@ -76,7 +83,8 @@ _LOSSES = {
     "inside": "kernels that use conj() or autocast inside may give other results",
     "inference": "some operations under inference_mode are not recognised",
     "regions": "the kernels that torch.compile generates are not examined",
-    "tuning": "the trials of a Triton kernel count as the program's operations",
+    "tuning": "what compiled code does to prepare itself counts as the program's operations",
+    "triton": "a call of a Triton kernel is not noticed",
     "benchmark": "a change of cudnn.benchmark is not noticed",
     "modules": "calls of modules are not seen",
     "arrays": "a tensor that shares a NumPy array's memory may be misjudged",
@@ -147,6 +155,7 @@ _depth = _find("torch", "_C._len_torch_dispatch_stack")
 _mode_at = _find("torch", "_C._get_dispatch_mode")
 _mode_in_stack = _find("torch", "_C._get_dispatch_stack_at")
 _FAKE = _find("torch", "_C._TorchDispatchModeKey.FAKE")
+_compilation = _find("torch._guards", "CompileContext.try_get")
 _eval_frame = _find("torch", "_C._dynamo.eval_frame")
 
 without_overrides: Callable[[], AbstractContextManager[None]] = (
@@ -292,8 +301,15 @@ def is_zero(tensor: torch.Tensor) -> bool:
     return type(tensor) is torch.Tensor and _is_zero(tensor)
 
 
+def has_duplicates(tensor: torch.Tensor) -> bool:
+    """Whether a tensor is sparse, and stores several values for one element."""
+    return tensor.layout is torch.sparse_coo and tensor.coalesce()._nnz() < tensor._nnz()
+
+
 def is_tracing() -> bool:
-    """Whether PyTorch is building a graph, so that calls compute nothing."""
+    """Whether PyTorch is building or compiling a graph, so that calls are not the program's."""
+    if _compilation and _compilation() is not None:
+        return True
     return bool(modes_on() and _mode_at and _FAKE is not None and _mode_at(_FAKE))
 
 
@@ -365,9 +381,14 @@ def calling_regions(wrapper: Callable[..., object]) -> Patch:
     return _patch(INDUCTOR_GRAPHS, "CompiledFxGraph.__call__", wrapper, "regions")
 
 
-def launching_kernels(module: str, wrapper: Callable[..., object]) -> Patch:
-    """Wrap the method that ``AUTOTUNERS`` names for a module."""
-    return _patch(module, AUTOTUNERS[module], wrapper, "tuning")
+def running_unobservable(module: str, wrapper: Callable[..., object]) -> Patch:
+    """Wrap the method that ``UNOBSERVABLE`` names for a module."""
+    return _patch(module, UNOBSERVABLE[module], wrapper, "tuning")
+
+
+def launching_triton(wrapper: Callable[..., object]) -> Patch:
+    """Wrap each launch of a Triton kernel that is not Inductor's. Its first argument is that."""
+    return _patch(TRITON, "JITFunction.run", wrapper, "triton")
 
 
 def region_facts(graph: object) -> tuple[str, bool, tuple[str, ...], tuple[int, ...]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from numlens._torch import internals
 from numlens._torch.catalog_match import ActiveEntry
 from numlens._torch.harmless import Harmless, why_harmless
 from numlens._torch.operators import DispatchedCall, tensors
@@ -15,6 +16,7 @@ from numlens._torch.updates import updates_of
 GRAIN = 32768
 """Below this many elements, PyTorch's CPU kernels keep to one thread."""
 _FEW_ROWS = 3072  # Up to this many indices, CUDA sums an embedding's gradient in order.
+_SHORT_SCAN = 4096  # A scan of this length repeated on a GPU, whose blocks take thousands each.
 
 
 class Risk(IntEnum):
@@ -92,6 +94,8 @@ _NEEDS: dict[str, Callable[[DispatchedCall, list[Tensor]], bool]] = {
     "float": lambda call, outputs: any(t.is_floating_point() or t.is_complex() for t in outputs),
     "float32": lambda call, outputs: outputs[0].dtype == torch.float32,
     "one-dimensional": _scans_whole_tensor,
+    "long": lambda call, outputs: outputs[0].numel() > _SHORT_SCAN,
+    "uncoalesced": lambda call, outputs: internals.has_duplicates(call.args[0]),
     "sparse": lambda call, outputs: any(t.layout is not torch.strided for t in tensors(call.args)),
     "quantized": lambda call, outputs: bool(call.args[0].is_quantized),
     "kernel": _varying_kernel_possible,

@@ -6,7 +6,7 @@ import traceback
 _FATAL_ON_A_GPU = ("device-side assert", "illegal memory access")
 
 
-def has_ended_the_gpu(error: BaseException | None) -> bool:
+def has_ended_the_gpu(error: BaseException) -> bool:
     """Whether a kernel has failed so that no tensor on the GPU can be read any more."""
     return isinstance(error, RuntimeError) and any(text in str(error) for text in _FATAL_ON_A_GPU)
 

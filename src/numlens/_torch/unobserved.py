@@ -17,7 +17,7 @@ from numlens._source.frames import is_ours
 from numlens._torch import internals
 from numlens._torch.operators import DispatchedCall
 from numlens._torch.script_errors import belongs_to_script
-from numlens._torch.sites import NOWHERE, StackLocator
+from numlens._torch.sites import NOWHERE, TORCH_FOLDER, CallStack, StackLocator
 
 COLLECTIVES = {"c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd"}
 _BUILT_IN = {"prim", "prims", "profiler", "quantized", "mkldnn", "mkl", "inductor", *COLLECTIVES}
@@ -41,8 +41,14 @@ class Unobserved:
         """Note a call of an operator outside ATen, unless it is known what that does."""
         name = call.operator.name
         known = name in self._kernels or call.operator.namespace in _BUILT_IN or name in by_aten()
-        if not known:
+        schema = None if known else internals.schema(call.operator.function)
+        # A library may ask an operator for its version, which involves no tensor.
+        if not known and (schema is None or "Tensor" in str(schema)):
             self._kernels[name] = call.origin().stack.site
+
+    def saw_triton(self, name: str, stack: CallStack) -> None:
+        """Note the launch of a Triton kernel. The stack begins inside Triton."""
+        self._kernels.setdefault(f"the Triton kernel {name}", (stack.site, *stack.callers)[-1])
 
     def saw_process(self, site: Location, kind: ProcessKind) -> None:
         """Note that the line at ``site`` started a process that is not watched."""
@@ -113,8 +119,8 @@ class Unobserved:
         return list(dict.fromkeys(map(self._compiled_name, [*self._compiled_code, *codes])))
 
     def _compiled_name(self, code: CodeType) -> str:
-        if is_ours(code.co_filename):  # It stands in for the call of a module.
-            return "a module"
+        if is_ours(code.co_filename) or code.co_filename.startswith(TORCH_FOLDER):
+            return "a model"  # The function is only a wrapper around its call.
         return f"{code.co_name} ({self._locator.definition(code).line_name})"
 
 

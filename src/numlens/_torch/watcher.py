@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from types import FrameType
 
@@ -53,6 +54,7 @@ _LAYERS = {"_transformer_encoder_layer_fwd", "_native_multi_head_attention"}
 _NEVER_WATCHED = {ProcessKind.LOADER}
 _WORKING = {ProcessKind.LOADER, ProcessKind.POOL, ProcessKind.PYTHON}
 
+_is_unobserved = ContextVar("is_unobserved", default=False)
 _watchers: "weakref.WeakSet[Watcher]" = weakref.WeakSet()
 
 
@@ -104,8 +106,11 @@ class Watcher:
             stack.enter_context(replaced(threading.Thread, "start", self._start_thread))
             stack.enter_context(starts.noticing_starts(self.note_process))
             stack.callback(when_imported(internals.DYNAMO, partial(self._note_compiled, stack)))
-            for module in internals.AUTOTUNERS:
-                stack.callback(when_imported(module, partial(self._skip_tuning, stack, module)))
+            for module in internals.UNOBSERVABLE:
+                patch = partial(internals.running_unobservable, module, self._run_unobserved)
+                patch_when_imported(stack, module, patch)
+            patch = partial(internals.launching_triton, self._launch_triton)
+            patch_when_imported(stack, internals.TRITON, patch)
             if SUBCLASSING_FAILS_UNDER_A_MODE:
                 stack.enter_context(replaced(torch.Tensor, "as_subclass", self._run_unobserved))
             self._origins.start_thread()
@@ -173,15 +178,24 @@ class Watcher:
     def _run_unobserved(
         self, function: Callable[..., object], /, *args: object, **kwargs: object
     ) -> object:
-        with self.suspended():
-            return function(*args, **kwargs)
+        token = _is_unobserved.set(True)  # For a mode that cannot be taken from under another.
+        try:
+            with self.suspended():
+                return function(*args, **kwargs)
+        finally:
+            _is_unobserved.reset(token)
 
     def _note_compiled(self, stack: ExitStack) -> None:
         stack.callback(internals.noticing_compiled(self.unobserved.saw_compiled))
 
-    def _skip_tuning(self, stack: ExitStack, module: str) -> None:
-        """How many trials a kernel gets depends on the clock, and on what a cache holds."""
-        stack.enter_context(internals.launching_kernels(module, self._run_unobserved))
+    def _launch_triton(
+        self, launch: Callable[..., object], kernel: object, /, *args: object, **kwargs: object
+    ) -> object:
+        if self._observer is not None and not internals.is_tracing():
+            with self.guarded():
+                name = getattr(kernel, "__name__", "")
+                self.unobserved.saw_triton(name, self.locator.stack(sys._getframe()))
+        return launch(kernel, *args, **kwargs)
 
     def _fail(self, error: Exception) -> None:
         self.stop()
@@ -206,7 +220,7 @@ class Watcher:
         call: DispatchedCall | None = None
         try:
             internals.honour_lazy_views()
-            observer = None if internals.is_tracing() else self._observer
+            observer = None if internals.is_tracing() or _is_unobserved.get() else self._observer
             if observer and types and (subclasses := list(filter(dispatches_itself, types))):
                 if not internals.modes_on() and not any(map(internals.is_tracer, subclasses)):
                     return NotImplemented  # The subclass goes first, and its calls come back.
@@ -337,6 +351,17 @@ class Watcher:
 
         vars(thread)["run"] = watched
         start(thread)
+
+
+def patch_when_imported(
+    stack: ExitStack, module: str, patch: Callable[[], internals.Patch]
+) -> None:
+    """Put a patch on the stack as soon as the program has imported the module that it changes."""
+
+    def enter() -> None:
+        stack.enter_context(patch())
+
+    stack.callback(when_imported(module, enter))
 
 
 def is_capturing() -> bool:

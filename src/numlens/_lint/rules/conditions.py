@@ -251,6 +251,12 @@ def _is_one_dimensional(use: Use, entry: Entry) -> bool | None:
     return None if rank is None else rank == 1
 
 
+def _is_long(use: Use, entry: Entry) -> bool | None:
+    """Most vectors that are scanned are short schedules, so only a sign of a gradient counts."""
+    values = use.values(entry)
+    return None if values.rank == 1 and values.gradient >= LIKELY else False
+
+
 def _has_rank(least: int, unknown: bool | None) -> Callable[[Use, Entry], bool | None]:
     def test(use: Use, entry: Entry) -> bool | None:
         values = use.values(entry)
@@ -290,6 +296,8 @@ _NEEDS: dict[str, Callable[[Use, Entry], bool | None]] = {
     "differing": _differs,
     "threads": lambda use, entry: True,
     "one-dimensional": _is_one_dimensional,
+    "long": _is_long,
+    "uncoalesced": lambda use, entry: False,  # Source does not show it.
     "rank-3": _has_rank(3, False),  # Nearly every such loss is of a plain (N, C) input.
     "rank-4": _has_rank(4, None),
     "ties": lambda use, entry: None,

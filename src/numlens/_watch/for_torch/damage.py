@@ -184,6 +184,8 @@ class Damage:
         for fault in self._faults.values():
             places.setdefault((fault.path, fault.line), replace(fault, spoilt=tuple(spoilt)))
         first, *others = places.values()
+        # Unseen code passes on a NaN that it is given, so only its first counts.
+        others = [fault for fault in others if fault.kind != FaultKind.UNSEEN]
         divergence = divergence_in(self._history.until(first.step or 0), "the weights")
         if divergence is None or first.kind == FaultKind.INPUT:
             return [first, *others]

@@ -109,9 +109,16 @@ class TorchWatch:
 
     def conclude(self, error: BaseException | None) -> None:
         self._session.outcome.operations += self._watcher.operations
-        with self._own_work() as is_on:
-            if is_on and not has_ended_the_gpu(error):
-                self._conclude(error)
+        try:
+            with self._own_work() as is_on:
+                if is_on:
+                    self._conclude(error)
+        except RuntimeError as failure:
+            if not has_ended_the_gpu(failure):
+                raise
+            self._session.remark(
+                "not seen: the state at the end, since a kernel ended the GPU's work."
+            )
         self._watcher.stop()
         for sentence in self._watcher.unobserved.sentences(for_values=True):
             self._session.remark(sentence)

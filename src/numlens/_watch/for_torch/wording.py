@@ -106,12 +106,12 @@ def _given(label: Label, name: str | None) -> Fault:
         case Birth.UPDATE:
             kind, cure = FaultKind.OVERFLOW, cures.UPDATE
             message = f"the update makes {subject} {value}, though its gradient is finite"
+        case Birth.UNSEEN | Birth.IN_GRAPH if internals.compiled_code():
+            kind, cure = FaultKind.UNSEEN, cures.COMPILED
+            message = f"{value} may come out of compiled code, into which numlens cannot look"
         case Birth.IN_GRAPH:
             kind, cure = FaultKind.UNSEEN, cures.CUDA_GRAPH
             message = f"{value} may come out of a CUDA graph, into which numlens cannot look"
-        case Birth.UNSEEN if internals.compiled_code():
-            kind, cure = FaultKind.UNSEEN, cures.COMPILED
-            message = f"{value} may come out of compiled code, into which numlens cannot look"
         case Birth.UNSEEN:
             message, cure = f"{subject} is already {value} when it is first read", cures.DATA
         case _:
