@@ -110,6 +110,7 @@ def test_tuning_a_kernel_is_no_difference(source, numlens_command, environment, 
 def test_tf32_is_named_where_a_gpu_leaves_the_cpu(source, numlens_command):
     source("""
         import sys
+        torch.cuda.init()
         torch.manual_seed(0)
         model, x = nn.Conv2d(32, 32, 3).to(sys.argv[1]), torch.randn(8, 32, 16, 16)
         model(x.to(sys.argv[1])).square().mean().backward()

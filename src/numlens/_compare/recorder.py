@@ -204,7 +204,7 @@ class StepRecorder:
             unseen.append(f"the values of a {few(self._sketcher.unread)}")
         if internals.has_compiled():
             unseen.append("the outputs of modules inside what torch.compile has compiled")
-        setup = describe_setup() | {"device": ", ".join(sorted(self._devices)) or "cpu"}
+        setup = describe_setup(self._devices)
         remarks = [f"not seen: {text}." for text in unseen]
         self._writer.end(RunEnd(setup, remarks + internals.losses()))
 

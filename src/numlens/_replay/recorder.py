@@ -115,8 +115,7 @@ class Recorder:
         remarks = self._result_recorder.end() + self._watcher.unobserved.sentences()
         if self._saw_threads:
             remarks.append("operations in other threads count only when this one reads their work.")
-        devices = ", ".join(sorted({device.type for device in self._devices})) or "cpu"
-        setup = describe_setup() | {"device": devices}
+        setup = describe_setup({device.type for device in self._devices})
         if self._watcher.unobserved.has_captures:
             setup[CUDA_GRAPHS] = "used"
         self._writer.end(RecordingEnd(how, setup, remarks))

@@ -60,17 +60,13 @@ PICKLING_FILE = "storage.py"
 DYNAMO = "torch._dynamo.convert_frame"
 INDUCTOR_COMPILER = "torch._inductor.compile_fx"
 INDUCTOR_GRAPHS = "torch._inductor.output_code"
+INDUCTOR_CUDA_GRAPHS = "torch._inductor.cudagraph_trees"
 TRITON = "triton.runtime.jit"
-UNOBSERVABLE = {
+AUTOTUNERS = {
     "torch._inductor.runtime.triton_heuristics": "CachingAutotuner.run",
     "triton.runtime.autotuner": "Autotuner.run",
-    "torch._inductor.cudagraph_trees": "CUDAGraphTreeManager.run",
 }
-"""By module, a method whose own operations must not be observed.
-
-An autotuner tries a kernel as often as the clock and its cache decide. The manager of Inductor's
-CUDA graphs raises if anything else keeps a tensor of theirs.
-"""
+"""By module, a method that tries a kernel as often as the clock and its cache decide."""
 GENERATED_FILE = re.compile(
     r"<eval_with_key|.*torchinductor_|.*\bc[a-z2-7]{51}\.py$"
     r"|.*_(propagate|edge_updater)_[a-z0-9_]{8}\.py$"
@@ -83,7 +79,8 @@ _LOSSES = {
     "inside": "kernels that use conj() or autocast inside may give other results",
     "inference": "some operations under inference_mode are not recognised",
     "regions": "the kernels that torch.compile generates are not examined",
-    "tuning": "what compiled code does to prepare itself counts as the program's operations",
+    "tuning": "the trials of an autotuner count as the program's operations",
+    "graphs": "torch.compile may refuse to use CUDA graphs",
     "triton": "a call of a Triton kernel is not noticed",
     "benchmark": "a change of cudnn.benchmark is not noticed",
     "modules": "calls of modules are not seen",
@@ -381,9 +378,14 @@ def calling_regions(wrapper: Callable[..., object]) -> Patch:
     return _patch(INDUCTOR_GRAPHS, "CompiledFxGraph.__call__", wrapper, "regions")
 
 
-def running_unobservable(module: str, wrapper: Callable[..., object]) -> Patch:
-    """Wrap the method that ``UNOBSERVABLE`` names for a module."""
-    return _patch(module, UNOBSERVABLE[module], wrapper, "tuning")
+def running_cuda_graphs(wrapper: Callable[..., object]) -> Patch:
+    """Wrap Inductor's manager of CUDA graphs, which warms up, captures or replays a region."""
+    return _patch(INDUCTOR_CUDA_GRAPHS, "CUDAGraphTreeManager.run", wrapper, "graphs")
+
+
+def tuning_kernels(module: str, wrapper: Callable[..., object]) -> Patch:
+    """Wrap the method that ``AUTOTUNERS`` names for a module."""
+    return _patch(module, AUTOTUNERS[module], wrapper, "tuning")
 
 
 def launching_triton(wrapper: Callable[..., object]) -> Patch:

@@ -2,6 +2,7 @@
 
 import platform
 import sys
+from collections.abc import Set
 
 import numpy
 import torch
@@ -18,25 +19,30 @@ FRAMEWORKS = {
 """The libraries in whose terms a cure can be given, with the modules that show their use."""
 
 
-def describe_setup() -> dict[str, str]:
-    """The releases, the hardware and the settings, as this process has them now."""
+def describe_setup(devices: Set[str] | None = None) -> dict[str, str]:
+    """The releases, the hardware and the settings, as this process has them now.
+
+    ``devices`` are the kinds that the program has computed on, if that is known.
+    """
+    has_gpu = torch.cuda.is_initialized() and (devices is None or "cuda" in devices)
     used = [name for name, modules in FRAMEWORKS.items() if sys.modules.keys() & modules]
-    return {
+    setup = {
         "torch": str(torch.__version__),
         "numpy": numpy.__version__,
         "Python": platform.python_version(),
         "processor": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
         "thread count": str(torch.get_num_threads()),
-        "GPU": torch.cuda.get_device_name() if torch.cuda.is_initialized() else "none",
-        "TF32": _uses_of_tf32(),
+        "GPU": torch.cuda.get_device_name() if has_gpu else "none",
+        "TF32": _uses_of_tf32() if has_gpu else "off",
         "deterministic mode": "on" if torch.are_deterministic_algorithms_enabled() else "off",
         "frameworks": ", ".join(used) or "none",
     }
+    return setup if devices is None else setup | {"device": ", ".join(sorted(devices)) or "cpu"}
 
 
 def _uses_of_tf32() -> str:
     """Where the GPU rounds float32 operands to 11 bits. By default, it does in convolutions."""
-    if not torch.cuda.is_initialized() or torch.cuda.get_device_capability() < _FIRST_WITH_TF32:
+    if torch.cuda.get_device_capability() < _FIRST_WITH_TF32:
         return "off"
     cudnn = torch.backends.cudnn
     settings = {

@@ -106,13 +106,13 @@ class Watcher:
             stack.enter_context(replaced(threading.Thread, "start", self._start_thread))
             stack.enter_context(starts.noticing_starts(self.note_process))
             stack.callback(when_imported(internals.DYNAMO, partial(self._note_compiled, stack)))
-            for module in internals.UNOBSERVABLE:
-                patch = partial(internals.running_unobservable, module, self._run_unobserved)
+            for module in internals.AUTOTUNERS:
+                patch = partial(internals.tuning_kernels, module, self.run_unobserved)
                 patch_when_imported(stack, module, patch)
             patch = partial(internals.launching_triton, self._launch_triton)
             patch_when_imported(stack, internals.TRITON, patch)
             if SUBCLASSING_FAILS_UNDER_A_MODE:
-                stack.enter_context(replaced(torch.Tensor, "as_subclass", self._run_unobserved))
+                stack.enter_context(replaced(torch.Tensor, "as_subclass", self.run_unobserved))
             self._origins.start_thread()
             stack.enter_context(self._mode)
             self._observer = observer
@@ -175,9 +175,10 @@ class Watcher:
             if internals.innermost_mode() is self._mode:
                 internals.pop_mode()
 
-    def _run_unobserved(
+    def run_unobserved(
         self, function: Callable[..., object], /, *args: object, **kwargs: object
     ) -> object:
+        """Call a function, and give none of its operations to the observer."""
         token = _is_unobserved.set(True)  # For a mode that cannot be taken from under another.
         try:
             with self.suspended():

@@ -9,7 +9,7 @@ import os
 import re
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 import torch
@@ -23,6 +23,7 @@ from numlens._torch.operators import READING_METHODS, DispatchedCall, tensors
 from numlens._torch.releases import require_lasting_storages
 from numlens._torch.script_errors import has_ended_the_gpu
 from numlens._torch.watcher import Watcher, is_capturing
+from numlens._watch.for_torch.cuda_graphs import CudaGraphs
 from numlens._watch.for_torch.damage import Damage, Sighting, leaves_of, weights_of
 from numlens._watch.for_torch.follower import Follower
 from numlens._watch.for_torch.labels import Birth
@@ -62,8 +63,7 @@ class TorchWatch:
         self._trains = self._is_started = self._in_scaler = False
         self._updates = self._backwards = 0
         self._steps_of = weakref.WeakKeyDictionary[torch.optim.Optimizer, int]()
-        self._being_captured: list[torch.optim.Optimizer] = []
-        self._optimizers_in = weakref.WeakKeyDictionary[object, list[torch.optim.Optimizer]]()
+        self._graphs = CudaGraphs(self._watcher, self._after_replay)
         self._leaves: list[weakref.ref[torch.Tensor]] = []
         self._loss_sites: set[Location] = set()
         self._tested: tuple[Sighting, int] | None = None  # With the number of the operation.
@@ -85,14 +85,13 @@ class TorchWatch:
                 "step",
                 self._scaled_step,
             ),
-            (torch.cuda.CUDAGraph, "capture_end", self._end_capture),
-            (torch.cuda.CUDAGraph, "replay", self._replay_graph),
             *((torch.Tensor, name, self._reading) for name in READING_METHODS),
             *((home, name, self._update) for home, name in internals.update_functions()),
         ]
         with self._stack as stack:
             for hook in hooks:
                 stack.enter_context(replaced(*hook))
+            stack.enter_context(self._graphs.watching())
             stack.enter_context(register_optimizer_step_post_hook(self._after_update))
             self._start_if_due()
             yield
@@ -328,25 +327,19 @@ class TorchWatch:
         self._end_step(optimizer, scaler if scaler.is_enabled() else None)
         return result
 
-    def _end_capture(self, method: Callable[..., object], graph: object, /) -> object:
-        self._optimizers_in[graph], self._being_captured = self._being_captured, []
-        return method(graph)
-
-    def _replay_graph(self, method: Callable[..., object], graph: object, /) -> object:
-        result = method(graph)
+    def _after_replay(self, optimizers: Sequence[torch.optim.Optimizer]) -> None:
         self._follower.labels.unseen_source = Birth.IN_GRAPH
-        for optimizer in self._optimizers_in.get(graph, ()):
+        for optimizer in optimizers:
             self._follower.tape.overwritten(weights_of(optimizer))
             self._end_step(optimizer, None)
-        return result
 
     def _end_step(
         self, optimizer: torch.optim.Optimizer, scaler: "torch.amp.GradScaler | None"
     ) -> None:
         """Look at what an update has left, or would have if the scaler had not skipped it."""
         self._trains = self._damage.has_optimizer = True
-        if is_capturing():  # The update is made each time that the graph is replayed.
-            self._being_captured.append(optimizer)
+        if is_capturing():
+            self._graphs.saw_update(optimizer)
             return
         step = self._steps_of.get(optimizer, 0)
         self._steps_of[optimizer] = step + 1
