@@ -75,7 +75,7 @@ BODIES = {
         return F.adaptive_avg_pool2d(padded, 3)""",
     "chosen layer": """
         pool = getattr(nn, f"AvgPool{image.dim() - 1}d")
-        return pool(3, 1)(image)""",
+        return pool(3, 1, padding=1)(image)""",
     "sparse": """
         return torch.sparse.mm((x @ x.T).relu().to_sparse(), h)""",
 }

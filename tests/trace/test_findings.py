@@ -253,10 +253,18 @@ def test_a_shared_kernel_is_named_after_the_call(with_data, call, op, code, mode
     assert finding.phase == "backward"
 
 
-def test_what_only_raises_is_possible_and_says_why(with_data):
-    (finding,) = traced(with_data("back(F.adaptive_avg_pool2d(image, 7))")).findings
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        ("F.adaptive_avg_pool2d(image, 7)", "did not overlap"),
+        ("F.avg_pool3d(image, 2, 1)", "adds in order"),
+        ("F.local_response_norm(image, 2)", "adds in order"),
+    ],
+)
+def test_what_only_raises_is_possible_and_says_why(with_data, call, reason):
+    (finding,) = traced(with_data(f"back({call})")).findings
     assert (finding.confidence, finding.deterministic_mode) == ("possible", "raises")
-    assert "did not overlap" in finding.notes[0].message
+    assert reason in finding.notes[0].message
 
 
 def test_a_race_that_needs_more_data_is_a_remark(with_data):
