@@ -1,6 +1,7 @@
 """Which differences are listed, and what each reaches, for two calls in this process."""
 
 import pytest
+import torch
 
 from numlens._replay.recorder import Recorder
 from numlens._replay.recording import Recording, RecordingWriter
@@ -125,17 +126,14 @@ def test_other_inputs_are_told_from_a_race(source, tmp_path, picked, words):
 
 
 def test_a_race_that_is_rounded_away_once_still_reaches_the_weights(source, tmp_path):
-    script = source(
-        MODEL
-        + """
-library = torch.library.Library("numlens_race", "DEF")
-library.define("jitter(Tensor t) -> Tensor")
-library.impl("jitter", lambda t: t + call * 1e-6, "CPU")
+    shifts = iter([0, 0, 1e-6, 1e-6])
+    library = torch.library.Library("numlens_race", "DEF")
+    library.define("jitter(Tensor t) -> Tensor")
+    library.impl("jitter", lambda t: t + next(shifts), "CPU")
+    script = source(f"""{MODEL}
 for step in range(2):
     x = torch.ops.numlens_race.jitter(model.weight.detach())  # here
     train(x.round(decimals=2) + call)  # here
-del library
-"""
-    )
+""")
     found = [each.finding for each in judged(script, tmp_path).diagnoses]
     assert [(each.line, each.reaches) for each in found] == [(n, (WEIGHTS,)) for n in script.marked]

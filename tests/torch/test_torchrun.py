@@ -2,8 +2,11 @@
 
 import pytest
 
+# A thread of gloo's that is still at work when Python exits aborts the process, with or without
+# numlens. The threads end with the group, which the model holds, as does a module of PyTorch's that
+# is first imported once there is one.
 TRAIN = """
-    import sys, torch.distributed as dist
+    import gc, sys, torch._dynamo, torch.distributed as dist
     dist.init_process_group("gloo")
     rank = dist.get_rank()
     torch.manual_seed(rank)
@@ -22,7 +25,9 @@ TRAIN = """
         y = torch.zeros(3, 1).index_add(0, torch.arange(24) % 3, model(x))  # here
         y.square().mean().backward()
         optimiser.step()
+    del model
     dist.destroy_process_group()
+    gc.collect()
 """
 
 
