@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch._dynamo  # Else the first optimizer imports it, and only the first call has its work.
 
 from numlens._replay.recorder import Recorder
 from numlens._replay.recording import Recording, RecordingWriter
