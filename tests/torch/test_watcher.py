@@ -89,6 +89,20 @@ def test_nothing_is_read_while_a_cuda_graph_is_captured(with_data, monkeypatch):
     assert f"CUDA graph at script.py:{script.marked[0]}," in report.remarks[0]
 
 
+def test_a_triton_kernel_is_named_once(monkeypatch):
+    class JITFunction:
+        __name__ = "clear"
+
+        def run(self):
+            return "launched"
+
+    monkeypatch.setitem(sys.modules, internals.TRITON, SimpleNamespace(JITFunction=JITFunction))
+    watcher = Watcher(".")
+    with watcher.watching(lambda call: call.run()):
+        assert [JITFunction().run() for _ in range(2)] == ["launched"] * 2
+    assert " ".join(watcher.unobserved.sentences()).count("the Triton kernel clear at") == 1
+
+
 def test_the_file_that_pyg_generates_is_not_taken_for_the_users(source):
     generated = source("def propagate(f): return f()", "nn.GCNConv_propagate_4fa_v8ks.py").run()
     script = source("""

@@ -123,6 +123,8 @@ def _rnn(d: CaseData) -> Callable[[], object]:
 
 _SIGNAL, _IMAGE, _VOLUME = CaseData.signal, CaseData.image, CaseData.volume
 _SPATIAL = {1: _SIGNAL, 2: _IMAGE, 3: _VOLUME}
+# A reflected signal's element gets three terms only where both borders reach it.
+_BORDERS = {("reflect", 1): 4000}
 
 CASES: dict[str, Case] = {
     # Indexing
@@ -162,12 +164,10 @@ CASES: dict[str, Case] = {
     "max_avg_pool_1d2d": _on(_IMAGE, F.max_pool2d, 3, 1),
     # Padding and resampling
     **{
-        f"{name}_pad{rank}d": _on(make, F.pad, [15] * 2 * rank, mode)
+        f"{name}_pad{rank}d": _on(make, F.pad, [_BORDERS.get((mode, rank), 15)] * 2 * rank, mode)
         for name, mode in (("reflection", "reflect"), ("replication", "replicate"))
         for rank, make in _SPATIAL.items()
     },
-    # Only where both borders reach one element does it get three terms.
-    "reflection_pad1d": _on(_SIGNAL, F.pad, [4000, 4000], "reflect"),
     **{
         f"interpolate_{mode}": _on(_SPATIAL[rank], F.interpolate, scale_factor=1.7, mode=mode)
         for mode, rank in (

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import torch
 
-from numlens._launch.imports import when_imported
 from numlens._patching import replaced
 from numlens._phrases import few
 from numlens._replay.contents import ContentDigester
@@ -22,7 +21,7 @@ from numlens._replay.records import RecordedStep, ResultPart, Role, source_diges
 from numlens._source.frames import Owner, frames_from, is_ours, owner_of
 from numlens._torch import internals
 from numlens._torch.sites import TORCH_FOLDER, CallStack
-from numlens._torch.watcher import Watcher
+from numlens._torch.watcher import Watcher, patch_when_imported
 
 
 class _Saver(NamedTuple):
@@ -81,18 +80,16 @@ class ResultRecorder:
     @contextmanager
     def recording(self) -> Iterator[None]:
         with ExitStack() as stack:
-
-            def watch_saver(saver: _Saver) -> None:
-                module = sys.modules[saver.module]
-                stack.enter_context(replaced(module, saver.name, partial(self._save, saver)))
-
             for saver in _SAVERS:
-                stack.callback(when_imported(saver.module, partial(watch_saver, saver)))
+                patch_when_imported(stack, saver.module, partial(self._watching_saver, saver))
             for name in _READING:
                 stack.enter_context(replaced(torch.Tensor, name, partial(self._read, name)))
             if self._with_weights:
                 stack.enter_context(internals.calling_modules(self._call_module))
             yield
+
+    def _watching_saver(self, saver: _Saver) -> internals.Patch:
+        return replaced(sys.modules[saver.module], saver.name, partial(self._save, saver))
 
     def saw_update(self, tensor: torch.Tensor) -> None:
         """Note that a tensor with a gradient is changed in place, which makes it a weight."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
-from types import CodeType
+from types import CodeType, FrameType
 
 from numlens._catalog import by_aten
 from numlens._launch.starts import ProcessKind
@@ -17,7 +17,7 @@ from numlens._source.frames import is_ours
 from numlens._torch import internals
 from numlens._torch.operators import DispatchedCall
 from numlens._torch.script_errors import belongs_to_script
-from numlens._torch.sites import NOWHERE, TORCH_FOLDER, CallStack, StackLocator
+from numlens._torch.sites import NOWHERE, TORCH_FOLDER, StackLocator
 
 COLLECTIVES = {"c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd"}
 _BUILT_IN = {"prim", "prims", "profiler", "quantized", "mkldnn", "mkl", "inductor", *COLLECTIVES}
@@ -40,15 +40,18 @@ class Unobserved:
     def saw_foreign(self, call: DispatchedCall) -> None:
         """Note a call of an operator outside ATen, unless it is known what that does."""
         name = call.operator.name
-        known = name in self._kernels or call.operator.namespace in _BUILT_IN or name in by_aten()
-        schema = None if known else internals.schema(call.operator.function)
+        if name in self._kernels or call.operator.namespace in _BUILT_IN or name in by_aten():
+            return
+        schema = internals.schema(call.operator.function)
         # A library may ask an operator for its version, which involves no tensor.
-        if not known and (schema is None or "Tensor" in str(schema)):
+        if schema is None or "Tensor" in str(schema):
             self._kernels[name] = call.origin().stack.site
 
-    def saw_triton(self, name: str, stack: CallStack) -> None:
-        """Note the launch of a Triton kernel. The stack begins inside Triton."""
-        self._kernels.setdefault(f"the Triton kernel {name}", (stack.site, *stack.callers)[-1])
+    def saw_triton(self, kernel: str, frame: FrameType) -> None:
+        """Note the launch of a Triton kernel. The stack of ``frame`` begins inside Triton."""
+        if (name := f"the Triton kernel {kernel}") not in self._kernels:
+            stack = self._locator.stack(frame)
+            self._kernels[name] = (stack.site, *stack.callers)[-1]
 
     def saw_process(self, site: Location, kind: ProcessKind) -> None:
         """Note that the line at ``site`` started a process that is not watched."""

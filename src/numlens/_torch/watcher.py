@@ -179,7 +179,8 @@ class Watcher:
         self, function: Callable[..., object], /, *args: object, **kwargs: object
     ) -> object:
         """Call a function, and give none of its operations to the observer."""
-        token = _is_unobserved.set(True)  # For a mode that cannot be taken from under another.
+        # Suspending does nothing under another mode, as in a compiled function's first call.
+        token = _is_unobserved.set(True)
         try:
             with self.suspended():
                 return function(*args, **kwargs)
@@ -194,8 +195,7 @@ class Watcher:
     ) -> object:
         if self._observer is not None and not internals.is_tracing():
             with self.guarded():
-                name = getattr(kernel, "__name__", "")
-                self.unobserved.saw_triton(name, self.locator.stack(sys._getframe()))
+                self.unobserved.saw_triton(getattr(kernel, "__name__", ""), sys._getframe())
         return launch(kernel, *args, **kwargs)
 
     def _fail(self, error: Exception) -> None:

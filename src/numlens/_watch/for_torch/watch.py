@@ -175,13 +175,14 @@ class TorchWatch:
 
     def _before_assertion(self, call: DispatchedCall) -> None:
         """Report now what a GPU's kernel will refuse, since nothing can be read after that."""
+        damage = self._damage
         with self._own_work() as is_on:
             for tensor in tensors(map(call.get, _ASSERTED[call.operator.name])) if is_on else ():
                 if tensor.is_cuda and (
-                    sighting := self._damage.sighting(tensor, "the value checked", self._step, True)
+                    sighting := damage.sighting(tensor, "the value checked", self._step, masks=True)
                 ):
-                    self._damage.add(sighting, _ENDED_BY_A_CHECK)
-                    self._damage.look_at_state(self._step, at_once=True)
+                    damage.add(sighting, _ENDED_BY_A_CHECK)
+                    damage.look_at_state(self._step, at_once=True)
                     self._report()
 
     def _saw(self, tensor: torch.Tensor, is_read: bool) -> None:
